@@ -1,0 +1,1 @@
+"""One module per block kind, named after it, with its class in `BLOCK`."""

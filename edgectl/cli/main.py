@@ -1,0 +1,49 @@
+"""The `edgectl` command. It imports a command's module only when that command is used."""
+
+import sys
+from importlib import import_module
+
+import click
+
+from edgectl import __version__
+from edgectl.errors import EdgectlError
+
+# Each module holds a click command named `command`, and leaves its heavy imports to that function,
+# because `--help` imports them all.
+MODULES = (
+    *("check", "run", "safe", "status", "set", "mode", "ack", "shelve", "reload", "read", "probe"),
+    *("export", "replay", "report", "inspect", "train", "predict", "console", "schema"),
+)
+
+
+def _added_commands() -> dict[str, str]:
+    """The commands that other packages add, such as the bench's."""
+    from importlib.metadata import entry_points
+
+    return {point.name: point.value for point in entry_points(group="edgectl.commands")}
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [*MODULES, *_added_commands()]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        target = f"edgectl.cli.{cmd_name}:command" if cmd_name in MODULES else _added_commands().get(cmd_name)
+        if target is None:
+            return None
+        module, _, attribute = target.partition(":")
+        command: click.Command = getattr(import_module(module), attribute)
+        return command
+
+    def invoke(self, ctx: click.Context) -> None:
+        try:
+            super().invoke(ctx)
+        except EdgectlError as error:
+            click.echo(f"edgectl: {error}", err=True)
+            sys.exit(error.exit_status)
+
+
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="edgectl", message="%(prog)s %(version)s")
+def main() -> None:
+    """Read sensors, predict, control valves and publish. Start with `edgectl demo`."""

@@ -1,0 +1,1 @@
+"""The deterministic controller step. Nothing here does I/O."""

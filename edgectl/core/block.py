@@ -1,0 +1,94 @@
+"""What a block is: the base class of the shipped kinds and of users' own."""
+
+from dataclasses import dataclass
+from math import floor, inf
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from firmware_io.schema import Settings
+
+if TYPE_CHECKING:
+    from edgectl.core.wiring import Wiring
+
+
+class BlockSettings(Settings):
+    """The keys that every block has."""
+
+    kind: str
+    """Which block this is."""
+    label: str = ""
+    """Its name on the console, in any language."""
+    unit: str = ""
+    """The unit of its main signal."""
+
+
+@dataclass(slots=True)
+class Tick:
+    """The time of a step."""
+
+    time_s: float = 0.0
+    dt_s: float = 0.0  # Since the last step: one cycle, or several after an overrun.
+    wall_s: float = 0.0  # For calendars only; it may jump.
+
+
+class Block:
+    """A step of logic over the signal table, with no clock, file, thread or random source of its own.
+
+    A block's life: `__init__` names what it reads and writes; `prepare` runs once all blocks are wired;
+    saved state is restored; then each cycle calls `step` and, after the valves are written, `feed_back`.
+    """
+
+    settings_type: ClassVar[type[BlockSettings]] = BlockSettings
+
+    # The attributes that change as it runs. They may hold numbers, text, None, numpy arrays, and lists or
+    # text-keyed dicts of those. Replay needs all of them. Arrays are restored in place.
+    state: ClassVar[tuple[str, ...]] = ()
+    # The same, for what is large and changes slowly, such as learned weights: it goes to disk less often.
+    learned: ClassVar[tuple[str, ...]] = ()
+    # False where its signals are decisions, not readings, so that a filter upstream does not bar them
+    # from interlocks.
+    passes_readings: ClassVar[bool] = True
+
+    # Saved state is restored only into a block of the same name, kind and key. Put here whatever the state
+    # would be meaningless without, such as a model's hash or a buffer's length.
+    state_key = ""
+    # How long after its inputs turn good it may still have no result.
+    warm_up_s = 0.0
+
+    def __init__(self, settings: Any, wiring: "Wiring") -> None:
+        self.table = wiring.table
+
+    def prepare(self, wiring: "Wiring") -> None:
+        """Called in dependency order. Look at the inputs' infos, take numpy views, run each kernel once."""
+
+    def step(self, tick: Tick) -> None:
+        """Write this block's signals. An exception makes them bad, raises an alarm and harms nothing else."""
+        raise NotImplementedError
+
+    def feed_back(self) -> None:
+        """Pass on what became of this block's signals to those that it reads, with `table.report`.
+
+        Blocks are called in reverse order, so `table.feedback` of its own signals is already this cycle's,
+        and stays so through the next `step`. Where a block does not override this, the signals that it
+        reads hear nothing from it.
+        """
+
+    def restarted(self) -> None:
+        """The restored state is from before a stop: forget what assumes that no time was lost."""
+
+    def describe(self) -> dict[str, Any]:
+        """Facts for `meta`, such as which signals are a loop's pv and setpoint."""
+        return {}
+
+
+def next_sample_s(time_s: float, due_s: float, period_s: float) -> float:
+    """When a block that samples now, having been due at `due_s`, is due next. Missed samples are skipped.
+
+    Start with `due_s = NEVER_SAMPLED`, and sample when `tick.time_s >= due_s`.
+    """
+    if due_s == NEVER_SAMPLED or period_s <= 0:
+        # A microsecond early, so that rounding in a sum of cycles cannot push a sample a cycle late.
+        return time_s + period_s - 1e-6
+    return due_s + period_s * (floor((time_s - due_s) / period_s) + 1)
+
+
+NEVER_SAMPLED = -inf

@@ -1,0 +1,28 @@
+"""The failures that a command reports in words, each with its exit status."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class EdgectlError(Exception):
+    """The command ran and failed."""
+
+    exit_status = 1
+
+
+class InputError(EdgectlError):
+    """The user gave a wrong argument, config or file."""
+
+    exit_status = 2
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Wrap the imports of an optional part, so that a missing library names the extra that holds it."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"this needs the '{extra}' extra ({error.name} is missing): "
+            f"run pip install '.[{extra}]' in the edgectl source folder"
+        ) from error

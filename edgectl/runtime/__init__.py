@@ -1,0 +1,1 @@
+"""The daemon: everything with an effect on the machine."""

@@ -1,0 +1,1 @@
+"""Modbus and line instruments on non-blocking links."""

@@ -1,0 +1,1 @@
+"""The hardware-in-the-loop bench: simulated plants, emulated devices and scenarios."""
