@@ -1,0 +1,174 @@
+"""What a simulated plant is: the base class of the shipped plants and of users' own.
+
+    class Tank(Plant):
+        truths = {"level": "m"}
+        sensors = {"level": Sensor(noise=0.01, lag_s=2.0)}
+        valves = {"inlet": Valve(lag_s=5.0, stiction=1.0)}
+        disturbances = {"draw": 0.004}
+
+        def start(self):
+            self.truth["level"] = 1.0
+
+        def advance(self, dt_s):
+            self.truth["level"] += (0.0001 * self.valve["inlet"] - self.disturbance["draw"]) * dt_s
+
+A plant holds physics only. The bench adds the instruments, the wire and the faults.
+"""
+
+import inspect
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from math import inf, nan
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgectl.config.problems import validate
+from firmware_io.schema import Settings
+from hil.panel import Panel
+
+
+@dataclass(frozen=True, slots=True)
+class Sensor:
+    """An instrument, under the name of the config input that reads it. A NaN truth reads as invalid."""
+
+    of: str = ""  # The truth, valve or disturbance that it measures; by default the one of its own name.
+    noise: float = 0.0  # One standard deviation.
+    relative_noise: float = 0.0  # More of it, as a fraction of the reading.
+    lag_s: float = 0.0
+    delay_s: float = 0.0
+    bias: float = 0.0
+    drift_per_h: float = 0.0
+    spikes_per_h: float = 0.0
+    spike: float = 0.0  # A spike lasts one cycle, has either sign, and is 0.5 to 1.5 times this.
+    period_s: float = 0.0  # It holds each reading for this long.
+    limits: tuple[float, float] = (-inf, inf)  # Where it saturates.
+
+
+@dataclass(frozen=True, slots=True)
+class Valve:
+    """An actuator, under the name of the config output that drives it. `Valve()` follows at once."""
+
+    lag_s: float = 0.0
+    stiction: float = 0.0  # It stays put until its demand is this far from where it last stuck.
+    rate_per_s: float = inf
+    initial: float = 0.0
+    limits: tuple[float, float] = (-inf, inf)  # Its stops. It always reaches one when asked to.
+    rest: float = 0.0  # Where its spring takes it when the air fails.
+
+
+class Values:
+    """Numbers by name. For a numba kernel, `array` holds them in the order of their declaration."""
+
+    __slots__ = ("_cells", "array", "indices")
+
+    def __init__(self, names: Iterable[str], array: NDArray[np.float64]) -> None:
+        self.indices = {name: index for index, name in enumerate(names)}
+        self.array = array
+        self._cells: Any = array.data  # A memoryview gives Python floats, at a third of numpy's cost.
+
+    def __getitem__(self, name: str) -> float:
+        return self._cells[self.indices[name]]
+
+    def __setitem__(self, name: str, value: float) -> None:
+        self._cells[self.indices[name]] = value
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.indices
+
+    def as_dict(self) -> dict[str, float]:
+        return dict(zip(self.indices, self.array.tolist(), strict=True))
+
+
+class Plant:
+    """Physics, and what is wired to it. Declare the tables below, and write `start` and `advance`.
+
+    Truths, valves and disturbances share one namespace; recordings and scenarios call them "plant.<name>".
+    A plant whose tables depend on its options sets them on the instance in `declare`.
+    """
+
+    class Options(Settings):
+        """Override with the plant's own fields. They arrive checked, as `self.options`."""
+
+    title: ClassVar[str] = ""
+    truths: Mapping[str, str] = {}  # Name to unit. `start` and `advance` write `self.truth`.
+    sensors: Mapping[str, Sensor] = {}  # An input that is not listed reads the value of its name exactly.
+    valves: Mapping[str, Valve] = {}  # `advance` reads their positions from `self.valve`.
+    # Name to normal value. Scenarios change them and `advance` reads `self.disturbance`. The plant's own
+    # random upsets come on top of them, so it never writes them.
+    disturbances: Mapping[str, float] = {}
+
+    max_step_s: float = inf  # A longer cycle is cut into equal calls of `advance`.
+    operator_period_s: float = 10.0  # How often `operate` is called.
+
+    demo_speed: float = 60.0  # Keep the cycle divided by this above about 4 ms.
+    demo_options: ClassVar[Mapping[str, Any]] = {}
+    shown: ClassVar[tuple[str, ...]] = ()  # The live view's rows: signals and "plant.<name>".
+
+    def __init__(self, seed: int = 0, **options: Any) -> None:
+        self.seed = seed
+        self.options: Any = validate(self.Options, options, "options")
+        self.time_s = 0.0  # The bench moves it on after each `advance`.
+        self.finished = False  # Set it, in `advance` or `operate`, when the batch is over.
+        self.declare()
+        names = [*self.truths, *self.valves, *self.disturbances]
+        if len(set(names)) < len(names):
+            twice = sorted({name for name in names if names.count(name) > 1})
+            raise ValueError(f"{type(self).__name__} declares {', '.join(twice)} twice")
+        positions = [valve.initial for valve in self.valves.values()]
+        everything = np.array([nan] * len(self.truths) + positions + [*self.disturbances.values()], float)
+        parts = np.split(everything, [len(self.truths), len(self.truths) + len(positions)])
+        self.values = Values(names, everything)
+        self.truth = Values(self.truths, parts[0])
+        self.valve = Values(self.valves, parts[1])
+        self.disturbance = Values(self.disturbances, parts[2])
+        # What each valve is told. Where no output is armed, a modelled operator may write it.
+        self.demand = Values(self.valves, np.array(positions, float))
+        self.start()
+
+    def declare(self) -> None:
+        """Set tables that depend on `self.options` or the seed, such as a sensor's bias."""
+
+    def start(self) -> None:
+        """Set up the state at time zero, and write every truth."""
+
+    def advance(self, dt_s: float) -> None:
+        """Move on by `dt_s` with the valves where they are, and write every truth."""
+        raise NotImplementedError
+
+    def operate(self, panel: Panel) -> None:
+        """What the people do: look at the controller's signals, start a batch, enter a lab result.
+
+        Over the wire a command may land a few cycles late, and a call is skipped while the daemon is down.
+        """
+
+    def summary(self) -> dict[str, str]:
+        """The demo's closing lines, such as {"Final Brix": "92.4"}."""
+        return {}
+
+    def random(self, stream: str) -> np.random.Generator:
+        """A new generator that depends only on the seed and this name.
+
+        Give each source of chance its own, and draw from it by the clock and never by what the controller
+        did. Then every strategy meets the same disturbances.
+        """
+        return np.random.default_rng([self.seed, zlib.crc32(stream.encode())])
+
+    def normals(self, stream: str) -> Iterator[float]:
+        """Endless standard normal numbers for `next`, drawn in blocks."""
+        generator = self.random(stream)
+        while True:
+            yield from generator.standard_normal(1024).tolist()
+
+    @classmethod
+    def folder(cls) -> Path:
+        """Where its config and scenarios are: beside the module that defines it."""
+        return Path(inspect.getfile(cls)).parent
+
+    @classmethod
+    def config_path(cls) -> Path:
+        """Its usual controller: the TOML file that is named after its folder."""
+        return cls.folder() / f"{cls.folder().name}.toml"
