@@ -1,0 +1,162 @@
+"""A report, built from top to bottom and saved as one file."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from html import escape
+from importlib.resources import files
+from math import floor, isfinite, isnan, log10
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from matplotlib.figure import Figure
+
+from edgectl import __version__
+from edgectl.pages.figures import WIDTH_IN, styled_figure, to_svg
+from edgectl.saving import replacing
+
+Level = Literal["pass", "warn", "fail", "info"]
+SIGNS = {"pass": "✓", "warn": "!", "fail": "✗", "info": "i"}  # So that colour is never the only cue.
+POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+
+
+class Mark(NamedTuple):
+    """A table cell or a fact that is a judgement. `text` may be a number."""
+
+    level: Level
+    text: object
+
+
+def format_number(value: object, digits: int = 4) -> str:
+    """A value as a page shows it: numbers to `digits` significant digits, None and NaN as a dash."""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, Integral):
+        return f"{int(value):,}"
+    if not isinstance(value, Real):
+        return "–" if value is None else str(value)
+    number = float(value)
+    if isnan(number):
+        return "–"
+    if isfinite(number) and 1000 <= abs(number) < 1e12:
+        return f"{number:,.{max(0, digits - 1 - floor(log10(abs(number))))}f}"
+    return f"{number + 0.0:.{digits}g}"
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, Mark):
+        return f'<span class="mark {escape(value.level)}">{_shown(value.text)}</span>'
+    return escape(format_number(value))
+
+
+def _is_number(value: object) -> bool:
+    value = value.text if isinstance(value, Mark) else value
+    return isinstance(value, Real) and not isinstance(value, bool)
+
+
+class Page:
+    """One offline HTML file. Each call adds to its end; three sections or more get a list of contents."""
+
+    def __init__(self, title: str, subtitle: str = "") -> None:
+        self.title = title
+        self.subtitle = subtitle
+        self._sections: list[str] = []
+        self._parts: list[str] = []
+
+    def section(self, title: str) -> None:
+        self._sections.append(title)
+        self._parts.append(f'<h2 id="section-{len(self._sections)}">{escape(title)}</h2>')
+
+    def subsection(self, title: str) -> None:
+        self._parts.append(f"<h3>{escape(title)}</h3>")
+
+    def text(self, paragraph: str) -> None:
+        self._parts.append(f"<p>{escape(paragraph)}</p>")
+
+    def note(self, paragraph: str) -> None:
+        """Small print, such as a method or a caveat."""
+        self._parts.append(f'<p class="note">{escape(paragraph)}</p>')
+
+    def bullets(self, items: Iterable[str]) -> None:
+        self._parts.append("<ul>" + "".join(f"<li>{escape(item)}</li>" for item in items) + "</ul>")
+
+    def code(self, text: str) -> None:
+        """Text that keeps its layout: a command, a formula, a piece of config."""
+        self._parts.append(f"<pre>{escape(text)}</pre>")
+
+    def verdict(self, level: Level, headline: str, detail: str = "") -> None:
+        """A conclusion that stands out. `level` is "pass", "warn", "fail" or "info"."""
+        self._parts.append(
+            f'<div class="verdict {level}"><span class="sign">{SIGNS[level]}</span>'
+            f"<div><strong>{escape(headline)}</strong> {escape(detail)}</div></div>"
+        )
+
+    def facts(self, facts: Mapping[str, object]) -> None:
+        """A row of headline figures, each under its name."""
+        items = (
+            f"<div><dt>{escape(name)}</dt><dd>{_shown(value)}</dd></div>" for name, value in facts.items()
+        )
+        self._parts.append(f'<dl class="facts">{"".join(items)}</dl>')
+
+    def table(self, header: Sequence[str], rows: Iterable[Sequence[object]], caption: str = "") -> None:
+        """Cells are text, numbers (see `format_number`), None or a `Mark`. Columns of numbers align right."""
+        body = [list(row) for row in rows]
+        numeric = {column for row in body for column, cell in enumerate(row) if _is_number(cell)}
+
+        def line(tag: str, cells: Sequence[object]) -> str:
+            opening = (f"<{tag}>", f'<{tag} class="number">')
+            inner = (f"{opening[place in numeric]}{_shown(cell)}</{tag}>" for place, cell in enumerate(cells))
+            return f"<tr>{''.join(inner)}</tr>"
+
+        title = f"<caption>{escape(caption)}</caption>" if caption else ""
+        lines = "\n".join(line("td", row) for row in body)
+        self._parts.append(
+            f'<div class="scroll"><table>{title}<thead>{line("th", header)}</thead>'
+            f"<tbody>{lines}</tbody></table></div>"
+        )
+
+    @contextmanager
+    def figure(
+        self, caption: str = "", height_in: float = 3.0, width_in: float = WIDTH_IN
+    ) -> Iterator[Figure]:
+        """A matplotlib Figure to draw on within the `with` block. The default width fills the page.
+
+        Do not use pyplot or mathtext. Every point becomes SVG, so thin what has over some 5,000, or pass
+        `rasterized=True` to `plot` or `scatter`. `numpy.datetime64` values make a time axis.
+        """
+        with styled_figure(height_in, width_in) as figure:
+            yield figure
+            picture = to_svg(figure)
+        self._parts.append(
+            f'<figure style="max-width:{min(100, 100 * width_in / WIDTH_IN):.0f}%">{picture}'
+            f"<figcaption>{escape(caption)}</figcaption></figure>"
+        )
+
+    @contextmanager
+    def folded(self, summary: str, *, shown: bool = False) -> Iterator[None]:
+        """What is added within the `with` block stays behind one line until the reader opens it."""
+        self._parts.append(f"<details{' open' if shown else ''}><summary>{escape(summary)}</summary>")
+        yield
+        self._parts.append("</details>")
+
+    def html(self) -> str:
+        style = (files(__package__) / "style.css").read_text(encoding="utf-8")
+        links = "".join(
+            f'<a href="#section-{number}">{escape(title)}</a>'
+            for number, title in enumerate(self._sections, 1)
+        )
+        contents = f"<nav>{links}</nav>" if len(self._sections) >= 3 else ""
+        body = "\n".join(self._parts)
+        return (
+            '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
+            f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">'
+            '<meta name="viewport" content="width=device-width, initial-scale=1">'
+            f"<title>{escape(self.title)}</title><style>{style}</style></head>\n<body><main>"
+            f"<header><h1>{escape(self.title)}</h1><p>{escape(self.subtitle)}</p>{contents}</header>\n"
+            f"{body}\n<footer>edgectl {__version__}</footer></main></body></html>\n"
+        )
+
+    def save(self, path: Path) -> None:
+        """Write the page whole or not at all. Raises InputError if the path cannot be written."""
+        with replacing(Path(path)) as file:
+            file.write(self.html().encode(errors="replace"))
