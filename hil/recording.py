@@ -1,0 +1,49 @@
+"""What was kept of a run: chosen signals and true values over time, and every event."""
+
+import csv
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from math import isnan
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgectl.core.frame import Event
+
+# A simulation's wall clock starts here, on a Monday, so that runs repeat exactly.
+EPOCH_S = datetime(2024, 1, 1, tzinfo=UTC).timestamp()
+
+
+@dataclass
+class Recording:
+    """`recording["level"]` is an array beside `time_s`, NaN where the signal was stale or bad."""
+
+    time_s: NDArray[np.float64]
+    cycle: NDArray[np.int64]
+    columns: dict[str, NDArray[np.float64]]
+    events: list[tuple[float, Event]] = field(default_factory=list)
+
+    def __getitem__(self, name: str) -> NDArray[np.float64]:
+        return self.columns[name]
+
+    def __len__(self) -> int:
+        return len(self.time_s)
+
+
+def write_csv(path: Path | str, *recordings: Recording, rename: dict[str, str] | None = None) -> None:
+    """Write runs in the form of `edgectl export`, for `edgectl train`.
+
+    Each run begins on a later day than the last one ended, so training sees a gap between batches.
+    """
+    names = list(recordings[0].columns)
+    with Path(path).open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(["time", "cycle", *((rename or {}).get(name, name) for name in names)])
+        start_s = EPOCH_S
+        for recording in recordings:
+            moments = np.rint((start_s + recording.time_s) * 1000).astype("datetime64[ms]")
+            times = np.datetime_as_string(moments, timezone="UTC").tolist()
+            cells = (["" if isnan(x) else x for x in recording[name].tolist()] for name in names)
+            writer.writerows(zip(times, recording.cycle.tolist(), *cells, strict=True))
+            start_s += (recording.time_s.max(initial=0) // 86400 + 2) * 86400
