@@ -1,0 +1,38 @@
+"""From a data file to a checked model. The daemon never imports this.
+
+from edgectl.learn import predict, read_table, train
+from edgectl.learn.elm import Elm
+
+trained = train(Elm(hidden=64), read_table("history.csv"), target="moisture", lags=10)
+trained.save("moisture.onnx")
+moisture = predict("moisture.onnx", read_table("today.csv"))["moisture"].values
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from edgectl.learn.prediction import predict
+    from edgectl.learn.preparation import Preparation
+    from edgectl.learn.reading import ReadOptions, read_table
+    from edgectl.learn.table import Table
+    from edgectl.learn.training import Trained, train
+
+__all__ = ["Preparation", "ReadOptions", "Table", "Trained", "predict", "read_table", "train"]
+
+# Imported on first use, so that `edgectl --help` does not wait for pandas.
+_HOMES = {
+    "predict": "prediction",
+    "Preparation": "preparation",
+    "ReadOptions": "reading",
+    "read_table": "reading",
+    "Table": "table",
+    "Trained": "training",
+    "train": "training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(name)
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

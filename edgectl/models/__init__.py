@@ -1,0 +1,1 @@
+"""Model files and the code that runs them. It is light: the daemon imports it."""

@@ -1,0 +1,84 @@
+"""The card inside every model file: what the model reads and gives, and how it scored."""
+
+from typing import Any
+
+import orjson
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from edgectl.errors import InputError
+
+FORMAT_VERSION = 1
+MAX_LAGS = 10_000
+
+
+class ModelError(InputError):
+    """A model file cannot be used. The message reads on from the file's name: "m.onnx: <message>"."""
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Variable(_Record):
+    """An input or output of a model.
+
+    `low` and `high` are the extremes in the training rows. With `categories`, the number that the model
+    takes or gives is an index into them.
+    """
+
+    name: str
+    unit: str = ""
+    low: float | None = None
+    high: float | None = None
+    categories: tuple[str, ...] = ()
+
+
+class Card(_Record):
+    """What a model needs and promises.
+
+    A carded ONNX model has one float64 input of shape [rows, (lags + 1) * len(inputs)], newest sample first
+    (column `lag * len(inputs) + j` is input `j`, `lag` samples ago), and one float64 output of shape
+    [rows, len(outputs)]. Scaling and one-hot coding are inside the model.
+    """
+
+    format_version: int = FORMAT_VERSION
+    method: str
+    inputs: tuple[Variable, ...]
+    outputs: tuple[Variable, ...] = ()
+    # How many of the outputs, from the first, are predicted columns. The rest are spreads or probabilities.
+    target_count: int = Field(1, ge=0)
+    lags: int = Field(0, ge=0, le=MAX_LAGS)
+    sample_period_s: float | None = Field(None, gt=0)
+    # The column whose changes ended a batch in training, so that `predict` splits at the same places.
+    batch_column: str | None = None
+    # "none", or "batch" where each row was the mean of a batch.
+    averaging: str = "none"
+    training_rows: int = 0
+    # By target: "rmse", "mae", "r2", "accuracy" ... on rows that the scored fit never saw.
+    scores: dict[str, dict[str, float | None]] = Field(default_factory=dict)
+    # The method's own facts. They must be JSON.
+    details: dict[str, Any] = Field(default_factory=dict)
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        return tuple(variable.name for variable in self.inputs)
+
+    @property
+    def targets(self) -> tuple[Variable, ...]:
+        return self.outputs[: self.target_count]
+
+    def to_json(self) -> bytes:
+        return orjson.dumps(self.model_dump(), option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def parse_card(text: str | bytes) -> Card:
+    try:
+        document = orjson.loads(text)
+        version = document["format_version"]
+        if version > FORMAT_VERSION:
+            raise ModelError(
+                f"it has model format {version}, and this edgectl reads up to {FORMAT_VERSION}: upgrade edgectl"
+            )
+        return Card.model_validate(document)
+    except (orjson.JSONDecodeError, KeyError, TypeError, ValidationError):
+        raise ModelError("its card is damaged: train it again") from None
