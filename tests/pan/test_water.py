@@ -20,7 +20,9 @@ def test_latent_heat(temperature_c, kj_kg):
     assert water.latent_heat_kj_kg(temperature_c) == pytest.approx(kj_kg, rel=0.001)
 
 
-@pytest.mark.parametrize(("dry", "wet", "percent"), [(60.0, 56.0, 81.7), (80.0, 60.0, 39.7), (110.0, 85.0, 39.8)])
+@pytest.mark.parametrize(
+    ("dry", "wet", "percent"), [(60.0, 56.0, 81.7), (80.0, 60.0, 39.7), (110.0, 85.0, 39.8)]
+)
 def test_psychrometer(dry, wet, percent):
     assert 100 * water.relative_humidity(dry, wet) == pytest.approx(percent, abs=0.06)
 

@@ -1,0 +1,1 @@
+"""A batch vacuum pan and its dilution tank."""
