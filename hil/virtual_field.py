@@ -1,0 +1,185 @@
+"""Field I/O in virtual time: registers round, readings age, and devices fail as the scanner would see it."""
+
+from math import ceil, inf, isfinite, isnan, nan
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from edgectl.config.load import Config
+from edgectl.core.frame import Frame, Notice, Result
+from firmware_io.point_settings import Point
+from firmware_io.quality import BAD, FAILING, GOOD, READ, STALE, WRITTEN
+from firmware_io.settings import InputSettings, stale_after_s
+from firmware_io.values import raw_range
+from hil.instruments import Process
+from hil.lines import LineFormat
+from hil.modules import Module
+
+_REGISTER = [(name, np.float64) for name in ("scale", "offset", "least", "greatest")]
+_REGISTER += [(name, np.int64) for name in ("rounding", "device")]
+INPUT = np.dtype([*_REGISTER, *[(name, np.float64) for name in ("low", "high", "period_s", "stale_s")]])
+OUTPUT = np.dtype([*_REGISTER, ("valve", np.int64), ("read_back", np.int64), ("held", np.float64)])
+EXACT, SINGLE, WHOLE = range(3)
+# What becomes of a cycle's requests to a device.
+ANSWERED, MISSED, READ_ONLY, FAILED = range(4)
+
+
+@njit(cache=True, inline="always")
+def _through_register(point: np.void, value: float) -> float:
+    if isnan(value):
+        return nan
+    raw = min(max((value - point["offset"]) / point["scale"], point["least"]), point["greatest"])
+    if point["rounding"] == WHOLE:
+        raw = np.rint(raw)
+    elif point["rounding"] == SINGLE:
+        raw = np.float64(np.float32(raw))
+    return raw * point["scale"] + point["offset"]
+
+
+@njit(cache=True)
+def _scan(
+    inputs: NDArray,
+    outputs: NDArray,
+    links: NDArray,
+    readings: NDArray,
+    demands: NDArray,
+    frame: tuple[NDArray, NDArray, NDArray, NDArray],
+    time_s: float,
+) -> None:
+    values, quality, sampled_s, status = frame
+    for index in range(len(inputs)):
+        point = inputs[index]
+        age_s = time_s - sampled_s[index]
+        if links[point.device] in (ANSWERED, READ_ONLY) and not age_s < point.period_s - 1e-6:
+            value = _through_register(point, readings[index])
+            good = isfinite(value) and point.low <= value <= point.high
+            values[index], quality[index], sampled_s[index] = value if good else nan, GOOD if good else BAD, time_s
+        elif age_s > point.stale_s:
+            values[index], quality[index] = nan, STALE
+    for index in range(len(outputs)):
+        point, slot = outputs[index], len(inputs) + index
+        if links[point.device] == FAILED:
+            values[slot], quality[slot] = nan, STALE
+            status[index] &= FAILING
+        elif links[point.device] != MISSED and point.read_back and not status[index] & WRITTEN:
+            held = demands[point.valve] if point.valve >= 0 else point.held
+            values[slot], quality[slot], sampled_s[slot] = _through_register(point, held), GOOD, time_s
+            status[index] |= READ
+
+
+@njit(cache=True)
+def _write(
+    outputs: NDArray,
+    links: NDArray,
+    wanted: NDArray,
+    demands: NDArray,
+    frame: tuple[NDArray, NDArray, NDArray, NDArray],
+    time_s: float,
+) -> None:
+    values, quality, sampled_s, status = frame
+    for index in range(len(outputs)):
+        point, slot = outputs[index], len(values) - len(outputs) + index
+        if isnan(wanted[index]):
+            status[index] &= READ  # With nothing to write, it is read again.
+        elif links[point.device] == ANSWERED:
+            point.held = _through_register(point, wanted[index])
+            values[slot], quality[slot], sampled_s[slot], status[index] = point.held, GOOD, time_s, WRITTEN
+            if point.valve >= 0:
+                demands[point.valve] = point.held
+        elif links[point.device] != MISSED:
+            status[index] |= FAILING
+
+
+class VirtualField:
+    """What the scanner and the devices do between a process and a frame."""
+
+    def __init__(self, config: Config, process: Process, frame: Frame) -> None:
+        self.config = config
+        self.process = process
+        self.frame = frame
+        self.modules = {name: Module(name, config, process.plant) for name in config.devices}
+        self.troubled = False  # Set it before giving a module a fault or a watchdog: those take time.
+        self._links = np.zeros(len(self.modules), np.uint8)
+        self._misses = dict.fromkeys(self.modules, 0)
+        self._failing: set[str] = set()
+        self._inputs = np.array([self._input_row(point) for point in config.inputs.values()], INPUT)
+        valves = process.plant.demand.indices
+        rows = [
+            (*self._register(point), valves.get(name, -1), point.reads_own_register, point.offset)
+            for name, point in config.outputs.items()
+        ]
+        self._outputs = np.array(rows, OUTPUT)
+        buffers = (frame.values, frame.quality, frame.sampled_s, frame.output_status)
+        self._views = tuple(np.asarray(memoryview(buffer)) for buffer in buffers)
+        self._demands = process.plant.demand.array
+
+    def read(self) -> None:
+        if self.troubled:
+            self._try_links()
+        readings = self.process.readings
+        _scan(self._inputs, self._outputs, self._links, readings, self._demands, self._views, self.frame.time_s)
+
+    def write(self, result: Result) -> None:
+        wanted = np.frombuffer(result.demands)
+        _write(self._outputs, self._links, wanted, self._demands, self._views, self.frame.time_s)
+        if self.troubled:
+            armed = {point.device for point, mode in zip(self.config.outputs.values(), result.modes, strict=True) if mode}
+            for link, module in zip(self._links, self.modules.values(), strict=True):
+                if link == ANSWERED and module.name in armed:
+                    module.feed()
+
+    def forget(self) -> None:
+        """A new daemon has read and written nothing."""
+        values, quality, sampled_s, status = self._views
+        values[:], quality[:], sampled_s[:], status[:] = nan, STALE, nan, 0
+        self._failing.clear()
+
+    def _try_links(self) -> None:
+        notices = []
+        for index, (name, module) in enumerate(self.modules.items()):
+            self._links[index] = link = self._link(module)
+            if link != MISSED and (link == FAILED) != (name in self._failing):
+                self._failing ^= {name}
+                notices.append(Notice(f"device.{name}", link == FAILED, "it does not answer"))
+        self.frame.notices = tuple(notices)
+
+    def _link(self, module: Module) -> int:
+        trouble, settings, cycle_s = module.trouble, module.settings, self.process.cycle_s
+        if trouble.cut_off or trouble.exception or trouble.delay_s > settings.timeout_s:
+            return FAILED
+        if self.process.cycle % max(1, ceil(_pass_s(module) / cycle_s)):
+            return MISSED
+        if any(module.chance(share) for share in (trouble.loss, trouble.corruption, trouble.late)):
+            self._misses[module.name] += 1
+            return FAILED if self._misses[module.name] > settings.retries else MISSED
+        self._misses[module.name] = 0
+        return READ_ONLY if module.refuses_writes else ANSWERED
+
+    def _register(self, point: Point) -> tuple[float, ...]:
+        device = list(self.modules).index(point.device)
+        rounding = {"float64": EXACT, "float32": SINGLE}.get(point.data_type, WHOLE)
+        return point.scale, point.offset, *raw_range(point.data_type), rounding, device
+
+    def _input_row(self, point: InputSettings) -> tuple[float, ...]:
+        device, cycle_s = self.config.devices[point.device], self.process.cycle_s
+        scale, offset, least, greatest, rounding, index = self._register(point)
+        if device.is_line:
+            decimals = LineFormat(device).decimals(point.field or "")
+            scale, least, greatest, rounding = scale / 10**decimals, -inf, inf, WHOLE
+        elif point.bit is not None:
+            least, greatest = 0, 1
+        if point.range_4_20ma:
+            per_ma = (point.range_4_20ma[1] - point.range_4_20ma[0]) / 16
+            scale, offset = scale * per_ma, (offset - 4) * per_ma + point.range_4_20ma[0]
+        timing = point.poll_period_s(device, cycle_s), stale_after_s(point, device, cycle_s)
+        return scale, offset, least, greatest, rounding, index, *(point.valid or (-inf, inf)), *timing
+
+
+def _pass_s(module: Module) -> float:
+    """About how long one round of requests takes: a read of each table, and a write."""
+    trouble = module.trouble
+    points = [*module.inputs.values(), *module.outputs.values()]
+    requests = len({point.location and point.location.table for point in points})
+    characters = 20 * requests + sum(2 * point.width for point in points)
+    return requests * trouble.delay_s + (11 * characters / trouble.baud if trouble.baud else 0.0)
