@@ -1,0 +1,232 @@
+"""Runs an ONNX model on signals: a soft sensor, a classifier, or a model from any other tool."""
+
+from math import floor, inf, nan
+from typing import Any, Literal
+
+from pydantic import Field
+
+from edgectl.config.problems import SettingError
+from edgectl.core.block import NEVER_SAMPLED, Block, BlockSettings, Tick, next_sample_s
+from edgectl.core.wiring import Wiring
+from edgectl.models.lab import LabCorrection, LabSettings
+from edgectl.models.wiring import InputSignals, ModelInputs, load_predictor, signal_suffix, signals_in_order
+from firmware_io.quality import BAD, GOOD, STALE, SUBSTITUTED
+from firmware_io.schema import Period, format_duration
+
+# An alarm is for people, so the fast path looks at the training ranges no more often than this.
+RANGE_CHECK_PERIOD_S = 1.0
+MAX_OUTPUTS = 1000
+
+
+class OnnxSettings(BlockSettings):
+    """An ONNX model. The block's own name is its first output; several are also `<name>.<output>`.
+
+    A model from `edgectl train` brings its lags, sample period and training ranges on its card. Its result
+    is bad until it has all its lags, and again after a gap of more than two samples.
+    """
+
+    model: str
+    """The `.onnx` file. One that keeps its weights in another file is refused."""
+    inputs: InputSignals = None
+    """Signals in the model's order, or a table `{ model_input = "signal" }`. Default: the signals that have
+    the names on the card. A category is a signal with states of those names; otherwise the label's own
+    number, or for labels that are text their place on the card, counted from 0."""
+    period_s: Period | None = Field(None, alias="period")
+    """How often it samples. Default: the card's period, or every cycle if there is none."""
+    batch: str | None = None
+    """A signal that changes with each batch, so that lags never reach into the batch before."""
+    out_of_range: Literal["alarm", "bad", "ignore"] = "alarm"
+    """What an input outside its training range does: raises the alarm `<name>.range`, also makes the result
+    bad, or nothing."""
+    range_margin: float = Field(0.1, ge=0)
+    """How far outside its training range an input may lie, as a share of that range."""
+    lab: LabSettings | None = None
+    """Lets lab results correct the first output's bias: `lab = {}` takes the defaults. Enter one as
+    `<name>.lab`, with the age of its sample. It adds the signals `<name>.lab`, `<name>.lab_estimate` (the
+    result when that sample was taken) and `<name>.bias`, which can be set to `reset`."""
+
+
+class Onnx(Block):
+    settings_type = OnnxSettings
+    state = (
+        "history",
+        "samples_held",
+        "due_s",
+        "check_due_s",
+        "results",
+        "doubtful_for",
+        "strange",
+        "batch_value",
+        "lab_state",
+    )
+    learned = ("lab_log",)
+
+    def __init__(self, settings: OnnxSettings, wiring: Wiring) -> None:
+        super().__init__(settings, wiring)
+        self.settings = settings
+        self.predictor, digest = load_predictor(wiring, "model", settings.model, _count(settings.inputs))
+        predictor, card = self.predictor, self.predictor.card
+        if settings.inputs is None and card is None:
+            raise SettingError("inputs", "is required, because the model has no card to name its inputs")
+        names = [variable.name for variable in predictor.inputs]
+        signals = signals_in_order(settings.inputs, names, None if card else predictor.tensor_names)
+        self.inputs = ModelInputs(wiring, predictor.inputs, signals, settings.range_margin)
+        self.batch_index = wiring.reads("batch", settings.batch) if settings.batch else None
+        self.period_s = self._sample_period_s(wiring.cycle_s)
+        self.warm_up_s = predictor.lags * (self.period_s or wiring.cycle_s)
+        self._declare_outputs(wiring)
+        self.lab = LabCorrection(settings.lab, wiring, card, self.unit) if settings.lab else None
+        watches_range = card is not None and (
+            settings.out_of_range != "ignore" or any(v.categories for v in card.inputs)
+        )
+        self.range_alarm = wiring.alarm("range", "low") if watches_range else None
+        self.state_key = f"{digest} {self.period_s} {signals} {self.lab and self.lab.slot_s}"
+
+        self.history = predictor.history
+        self.lab_state, self.lab_log = (self.lab.state, self.lab.log) if self.lab else (None, None)
+        self.due_s = NEVER_SAMPLED
+        self.check_due_s = NEVER_SAMPLED if watches_range else inf
+        self.results: Any = None  # Held from one sample to the next.
+        self.doubtful_for = 0  # Samples until nothing substituted is left in the history.
+        self.strange = False
+        self.batch_value = nan
+
+    @property
+    def samples_held(self) -> int:
+        return self.predictor.samples_held
+
+    @samples_held.setter
+    def samples_held(self, count: int) -> None:
+        self.predictor.samples_held = count
+
+    def _sample_period_s(self, cycle_s: float) -> float:
+        """Zero for a model that needs no clock: it has no lags, and runs every cycle."""
+        trained_s, given_s, lags = self.predictor.period_s, self.settings.period_s, self.predictor.lags
+        if lags and trained_s and given_s and abs(given_s / trained_s - 1) > 0.02:
+            raise SettingError(
+                "period", f"the model's lags are {format_duration(trained_s)} apart, so it must be that"
+            )
+        period_s = given_s or trained_s or cycle_s
+        if lags and period_s < cycle_s * 0.98:
+            raise SettingError(
+                "model",
+                f"its lags are {format_duration(period_s)} apart, and the cycle is {format_duration(cycle_s)}: "
+                f"shorten the cycle, or train it with --period {format_duration(cycle_s)}",
+            )
+        return max(period_s, cycle_s) if lags or period_s > cycle_s else 0.0
+
+    def _declare_outputs(self, wiring: Wiring) -> None:
+        outputs = self.predictor.outputs
+        if len(outputs) > MAX_OUTPUTS:
+            raise SettingError(
+                "model", f"it has {len(outputs):,} outputs, and a block takes up to {MAX_OUTPUTS:,}"
+            )
+        self.name = wiring.name
+        self.unit = self.settings.unit or outputs[0].unit
+        self.main = wiring.writes(unit=self.unit, states=outputs[0].categories)
+        self.others: list[int] = []
+        taken = {"lab", "lab_estimate", "bias"} if self.settings.lab else set()
+        for output in outputs if len(outputs) > 1 else ():
+            suffix = signal_suffix(output.name)
+            while suffix in taken:
+                suffix += "_"
+            taken.add(suffix)
+            self.others.append(wiring.writes(suffix, unit=output.unit, states=output.categories))
+
+    def prepare(self, wiring: Wiring) -> None:
+        self.inputs.prepare(wiring)
+        self.pick, self.predict = self.inputs.pick, self.predictor.step
+        self.is_plain = not (self.period_s or self.inputs.codes or self.settings.out_of_range == "bad")
+        self.has_extras = bool(self.others or self.lab)
+
+    def step(self, tick: Tick) -> None:
+        table = self.table
+        quality = max(self.pick(table.quality))
+        if quality >= STALE:
+            results = None
+        elif self.is_plain and tick.time_s < self.check_due_s:
+            results = self.predict(self.pick(table.values))
+        else:
+            results = self._sample(tick.time_s, quality)
+            if results is None or (self.doubtful_for and quality == GOOD):
+                quality = SUBSTITUTED if results else BAD
+        if self.has_extras:
+            self._publish_all(results, quality, tick.time_s)
+        else:
+            table.put(self.main, results[0] if results else nan, quality)
+
+    def _sample(self, time_s: float, quality: int) -> Any:
+        """Take a sample if one is due. One that is missed for bad inputs stays due, and is taken late."""
+        if self.batch_index is not None:
+            self._watch_batch(self.table.values[self.batch_index])
+        if time_s < self.due_s:
+            return self.results
+        sample: Any = self.pick(self.table.values)
+        if self.range_alarm and (time_s >= self.check_due_s or self.settings.out_of_range == "bad"):
+            self._check_range(sample, time_s)
+        if self.inputs.codes:
+            sample = self.inputs.coded(sample)
+        self.results = None
+        if sample is None or (self.strange and self.settings.out_of_range == "bad"):
+            return None
+        periods = 1
+        if self.period_s:
+            if self.due_s != NEVER_SAMPLED:
+                periods += floor((time_s - self.due_s) / self.period_s)
+            self.due_s = next_sample_s(time_s, self.due_s, self.period_s)
+            self.doubtful_for = self.predictor.lags + 1 if quality else max(self.doubtful_for - 1, 0)
+        results = self.predict(sample, periods)
+        self.results = results and list(results)
+        return results
+
+    def _watch_batch(self, value: float) -> None:
+        if value == value and value != self.batch_value:
+            self.batch_value = value
+            self.restarted()
+
+    def _check_range(self, sample: Any, time_s: float) -> None:
+        assert self.range_alarm
+        # It clears well inside the margin that raised it, so that noise cannot make it chatter.
+        margin_share = inf if self.settings.out_of_range == "ignore" else 0.5 if self.strange else 1.0
+        reason = self.inputs.strangeness(sample, margin_share)
+        self.strange = reason is not None
+        self.range_alarm(reason)
+        self.check_due_s = time_s + RANGE_CHECK_PERIOD_S
+
+    def _publish_all(self, results: Any, quality: int, time_s: float) -> None:
+        put = self.table.put
+        first = results[0] if results else nan
+        if self.lab:
+            first = self.lab.correct(first, time_s)
+        put(self.main, first, quality)
+        for place, index in enumerate(self.others):
+            put(index, results[place] if results and place else first, quality)
+
+    def restarted(self) -> None:
+        self.predictor.forget()
+        self.due_s, self.results, self.doubtful_for = NEVER_SAMPLED, None, 0
+
+    def describe(self) -> dict[str, Any]:
+        card = self.predictor.card
+        prediction = {
+            "signal": self.name,
+            "target": self.predictor.outputs[0].name,
+            "inputs": self.inputs.signals,
+            "outputs": [self.table.infos[index].name for index in self.others or [self.main]],
+            "method": card.method if card else None,
+            "scores": card.scores.get(card.outputs[0].name, {}) if card else {},
+            "lags": self.predictor.lags,
+            "period_s": self.period_s or None,
+        }
+        if self.lab:
+            prediction |= {suffix: f"{self.name}.{suffix}" for suffix in ("lab", "lab_estimate", "bias")}
+        return {"prediction": prediction}
+
+
+def _count(inputs: InputSignals) -> int | None:
+    if isinstance(inputs, dict):
+        return sum(1 if isinstance(value, str) else len(value) for value in inputs.values())
+    return len(inputs) if inputs else None
+
+
+BLOCK = Onnx
