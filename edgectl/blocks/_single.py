@@ -1,0 +1,39 @@
+"""What the blocks with one input and one main signal share."""
+
+from edgectl.blocks._tracking import steered, tell
+from edgectl.core.block import Block, BlockSettings
+from edgectl.core.signals import IGNORED
+from edgectl.core.wiring import Wiring
+
+
+class SingleInputSettings(BlockSettings):
+    input: str
+    """The signal that it reads."""
+
+
+class SingleInputBlock(Block):
+    """A block whose signal is its input, reshaped in time, so that feedback passes through unchanged."""
+
+    def __init__(self, settings: SingleInputSettings, wiring: Wiring) -> None:
+        super().__init__(settings, wiring)
+        self.input = wiring.reads("input", settings.input)
+        self.output = wiring.writes(unit=settings.unit)
+        self.steered = False
+
+    def prepare(self, wiring: Wiring) -> None:
+        own, source = wiring.info(self.output), wiring.info(self.input)
+        own.unit = own.unit or source.unit
+        own.limits = source.limits
+        self.steered = self.input in steered(self.table)
+        if self.steered:
+            steered(self.table).add(self.output)
+
+    def told_to_track(self) -> bool:
+        table = self.table
+        value = table.feedback_values[self.output]
+        return table.feedback[self.output] == IGNORED and value == value
+
+    def feed_back(self) -> None:
+        if self.steered:
+            table = self.table
+            tell(table, self.input, table.feedback[self.output], table.feedback_values[self.output])

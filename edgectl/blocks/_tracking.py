@@ -1,0 +1,131 @@
+"""Carrying a valve's feedback back to its controller through the blocks between them."""
+
+from collections.abc import Callable
+from math import isfinite, isnan, nan
+from weakref import WeakKeyDictionary
+
+from edgectl.core.expression import Expression
+from edgectl.core.signals import IGNORED, LIMITED, OBEYED, UNHEARD, SignalTable
+
+Function = Callable[[float], float]
+
+# Distances at which a function is probed, as multiples of the size of its argument.
+PROBES = tuple(1e-6 * 8.0**power for power in range(13))
+BISECTIONS = 48
+
+_steered: WeakKeyDictionary[SignalTable, set[int]] = WeakKeyDictionary()
+
+
+def steered(table: SignalTable) -> set[int]:
+    """The signals whose writers act on feedback: controllers, and whatever passes it on to one.
+
+    A controller adds its output in `__init__`. A lag or formula on a plain measurement is not among them,
+    so that a valve in manual can never falsify a reading.
+    """
+    return _steered.setdefault(table, set())
+
+
+def tell(table: SignalTable, index: int, feedback: int, value: float) -> None:
+    """Like `table.report`, but a value to track beats an earlier request to hold still."""
+    if feedback == table.feedback[index] and isnan(table.feedback_values[index]):
+        table.feedback_values[index] = value
+    else:
+        table.report(index, feedback, value)
+
+
+def back_through(function: Function, argument: float, feedback: int, target: float) -> tuple[int, float]:
+    """The feedback for a function's argument, given the feedback and reported value of its result."""
+    if feedback == IGNORED:
+        return IGNORED, solve(function, argument if isfinite(argument) else 0.0, target)
+    result = function(argument)
+    if isnan(result):
+        return IGNORED, nan
+    above = _next_change(function, argument, result, 1.0)
+    below = _next_change(function, argument, result, -1.0)
+    if isnan(above) and isnan(below):
+        return IGNORED, nan  # It has no say, as in the branch of a condition that is not taken.
+    if feedback == LIMITED and isfinite(inverse := solve(function, argument, target)):
+        return LIMITED, inverse
+    if isnan(above) or isnan(below):
+        beyond = below if isnan(above) else above
+        return LIMITED, _bisect(lambda point: function(point) == result, argument, beyond)
+    # A flat stretch with slopes on both sides is a dead zone, which the controller must work through.
+    return feedback, nan if feedback == LIMITED else argument
+
+
+def solve(function: Function, start: float, target: float) -> float:
+    """An argument near `start` at which the function gives `target`, or NaN."""
+    if isnan(target):
+        return nan
+    tolerance = 1e-9 * (abs(target) + 1)
+    miss = function(start) - target
+    if abs(miss) <= tolerance:
+        return start
+    size = abs(start) + 1
+    slope = (function(start + 1e-4 * size) - target - miss) / (1e-4 * size)
+    if slope and abs(function(guess := start - miss / slope) - target) <= tolerance:
+        return guess  # Most functions are straight where it matters.
+    for probe in PROBES:
+        for far in (start + probe * size, start - probe * size):
+            if isnan(miss) and isfinite(function(far)):
+                return solve(function, far, target)
+            if not (function(far) - target) * miss > 0:
+                root = _bisect(lambda point: (function(point) - target) * miss > 0, start, far)
+                if abs(function(root) - target) <= 1e3 * tolerance:
+                    return root
+    return nan
+
+
+def _next_change(function: Function, start: float, result: float, direction: float) -> float:
+    size = direction * (abs(start) + 1)
+    for probe in PROBES:
+        if function(start + probe * size) != result:
+            return start + probe * size
+    return nan
+
+
+def _bisect(holds: Callable[[float], bool], inside: float, outside: float) -> float:
+    """The last point, going from inside to outside, at which something holds."""
+    for _ in range(BISECTIONS):
+        middle = (inside + outside) / 2
+        if holds(middle):
+            inside = middle
+        else:
+            outside = middle
+    return inside
+
+
+class Inversion:
+    """Passes the feedback of an expression's result to the controllers that it reads.
+
+    The first is steered so as to give the reported value. The others hold still meanwhile: if all made up
+    the same difference, together they would overshoot it.
+    """
+
+    def __init__(self, table: SignalTable, expression: Expression, first: int | None = None) -> None:
+        self.table = table
+        self.expression = expression
+        known = steered(table)
+        self.sources = [] if first is None else [first]
+        self.sources += [index for index in expression.indices if index in known and index != first]
+        self._varied = 0
+
+    def pass_back(self, feedback: int, target: float) -> None:
+        solved = False
+        for index in self.sources:
+            self._varied = index
+            told, value = back_through(
+                self._result_at, self.table.values[index], feedback, nan if solved else target
+            )
+            # A side term that is obeyed must not drown what the controller hears from its own valve.
+            if told != UNHEARD and not (solved and told == OBEYED):
+                tell(self.table, index, told, value)
+            solved = solved or isfinite(value)
+
+    def _result_at(self, argument: float) -> float:
+        values = self.table.values
+        actual, values[self._varied] = values[self._varied], argument
+        try:
+            return self.expression.value()
+        finally:
+            values[self._varied] = actual

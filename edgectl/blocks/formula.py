@@ -1,0 +1,51 @@
+"""A signal computed from others."""
+
+from edgectl.blocks._tracking import Inversion, steered
+from edgectl.config.problems import SettingError
+from edgectl.core.block import Block, BlockSettings, Tick
+from edgectl.core.wiring import Wiring
+from firmware_io.schema import Range
+
+
+class FormulaSettings(BlockSettings):
+    """Arithmetic and logic over signals. A condition gives 1 or 0."""
+
+    formula: str
+    """Such as `"0.8 * flow + max(level - 30, 0)"`."""
+    valid: Range | None = None
+    """A result outside this range is bad."""
+    steers: str | None = None
+    """The signal in the formula that tracks what the formula drives. Default: the first from a controller."""
+
+
+class Formula(Block):
+    settings_type = FormulaSettings
+
+    def __init__(self, settings: FormulaSettings, wiring: Wiring) -> None:
+        super().__init__(settings, wiring)
+        self.expression = wiring.expression("formula", settings.formula)
+        self.valid = settings.valid
+        self.output = wiring.writes(unit=settings.unit, limits=settings.valid)
+        self.steers = None if settings.steers is None else wiring.reads("steers", settings.steers)
+        if self.steers is not None and self.steers not in self.expression.indices:
+            raise SettingError("steers", f"{settings.steers!r} is not in the formula")
+
+    def prepare(self, wiring: Wiring) -> None:
+        self.inversion = Inversion(self.table, self.expression, self.steers)
+        if self.inversion.sources:
+            steered(self.table).add(self.output)
+
+    def step(self, tick: Tick) -> None:
+        value = self.expression.value()
+        quality = self.expression.quality(value)
+        if self.valid and not self.valid[0] <= value <= self.valid[1]:
+            value = float("nan")
+        self.table.put(self.output, value, quality)
+
+    def feed_back(self) -> None:
+        # A formula that drives nothing, such as a display of the controller's output, has nothing to say.
+        if self.inversion.sources and (feedback := self.table.feedback[self.output]):
+            self.inversion.pass_back(feedback, self.table.feedback_values[self.output])
+
+
+BLOCK = Formula

@@ -1,0 +1,46 @@
+"""A first-order lag, with an optional lead."""
+
+from math import expm1, isnan, nan
+
+from pydantic import Field
+
+from edgectl.blocks._single import SingleInputBlock, SingleInputSettings
+from edgectl.core.block import Tick
+from edgectl.core.wiring import Wiring
+from firmware_io.schema import Duration, Period
+
+
+class LagSettings(SingleInputSettings):
+    """Smooths a signal. It starts at its first good input, and again after a bad one."""
+
+    time_s: Period = Field(alias="time")
+    """The time constant: a step is 63 % through after this long."""
+    lead_s: Duration = Field(0.0, alias="lead")
+    """A lead time, for shaping a feedforward: a step at once gives `lead / time` of its size."""
+
+
+class Lag(SingleInputBlock):
+    settings_type = LagSettings
+    state = ("lagged",)
+
+    def __init__(self, settings: LagSettings, wiring: Wiring) -> None:
+        super().__init__(settings, wiring)
+        self.time_s = settings.time_s
+        self.direct_share = settings.lead_s / settings.time_s
+        self.lagged = nan
+
+    def step(self, tick: Tick) -> None:
+        table = self.table
+        value = table.values[self.input]
+        if isnan(self.lagged) or (self.steered and self.told_to_track()):
+            self.lagged = value  # The controller upstream is tracking already.
+        else:
+            self.lagged -= (value - self.lagged) * expm1(-tick.dt_s / self.time_s)
+        result = self.lagged + self.direct_share * (value - self.lagged)
+        table.put(self.output, result, table.quality[self.input])
+
+    def restarted(self) -> None:
+        self.lagged = nan
+
+
+BLOCK = Lag

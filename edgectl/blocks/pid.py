@@ -1,0 +1,261 @@
+"""The PID controller."""
+
+from math import inf, isnan, nan
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from edgectl.blocks._tracking import steered, tell
+from edgectl.config.problems import SettingError
+from edgectl.core.block import Block, BlockSettings, Tick
+from edgectl.core.expression import Expression
+from edgectl.core.signals import IGNORED, LIMITED
+from edgectl.core.wiring import Wiring
+from firmware_io.quality import BAD, STALE
+from firmware_io.schema import Duration, Period, Range
+
+DERIVATIVE_FILTER_SHARE = 0.125
+UNLIMITED = (-inf, inf)
+
+
+class PidSettings(BlockSettings):
+    """A PID controller in the standard (ISA) form, with the derivative on the measurement."""
+
+    pv: str
+    """The measured signal."""
+    setpoint: float | str
+    """A number, which `set NAME.setpoint` changes, or a signal. Another controller's makes a cascade."""
+    setpoint_limits: Range | None = None
+    """The allowed setpoints. Default: the pv's `valid` range."""
+    gain: Annotated[float, Field(gt=0)] | str
+    """Output units per pv unit, always positive. A signal here schedules the gain, without bumps."""
+    action: Literal["direct", "reverse"]
+    """`reverse`: the output rises when pv falls. `direct`: it rises when pv rises."""
+    integral_time_s: Period | None = Field(None, alias="integral_time")
+    """The time in which a steady error repeats the proportional move. Default: no integral action."""
+    derivative_time_s: Duration = Field(0.0, alias="derivative_time")
+    """How far ahead the pv's slope is projected. Default: no derivative action."""
+    derivative_filter_s: Duration | None = Field(None, alias="derivative_filter")
+    """The lag on that slope. Default: an eighth of `derivative_time`."""
+    setpoint_weight: float = Field(1.0, ge=0, le=1)
+    """The share of a setpoint change that gets a proportional move. Below 1 it needs `integral_time`."""
+    deadband: float = Field(0.0, ge=0)
+    """An error up to this size counts as zero, and a larger one as that much smaller."""
+    min_move: float = Field(0.0, ge=0)
+    """The output stays put until it would move at least this far, which spares the valve."""
+    feedforward: str | None = None
+    """A signal or formula that is added to the output."""
+    output_limits: Range | None = None
+    """Limits of its own. The limits of whatever it drives always stop it winding up, with or without these."""
+    bias: float | None = None
+    """The output at zero error: at first, and for good if there is no `integral_time`."""
+    balance_time_s: Period = Field(30.0, alias="balance_time")
+    """Without `integral_time`: the lag with which the output returns to `bias` after tracking."""
+    track: float | str | None = None
+    """The number, signal or formula that the output equals while `track_when` holds. Default: it stays put."""
+    track_when: str | None = None
+    """A condition that takes the controller out of control. It resumes from there without a bump."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.track is not None and self.track_when is None:
+            raise ValueError("track needs track_when, the condition under which it applies")
+        if self.setpoint_weight < 1 and self.integral_time_s is None:
+            raise ValueError("a setpoint_weight below 1 needs an integral_time, or the setpoint is never met")
+        return self
+
+
+class Pid(Block):
+    """output = gain * (error + derivative) + feedforward + reset.
+
+    While the output is limited, `reset` follows the value actually reached (external reset). That one rule
+    covers valve limits, rate limits, overrides and saturated inner loops.
+    """
+
+    settings_type = PidSettings
+    state = (
+        "reset", "value", "wanted", "last_pv", "last_setpoint", "last_gain", "last_action", "last_limit",
+        "slope", "tuned_as", "overridden",
+    )  # fmt: skip
+
+    def __init__(self, settings: PidSettings, wiring: Wiring) -> None:
+        super().__init__(settings, wiring)
+        self.settings = settings
+        self.pv = wiring.reads("pv", settings.pv)
+        if isinstance(settings.setpoint, str):
+            self.setpoint = wiring.reads("setpoint", settings.setpoint)
+        else:
+            self.setpoint = wiring.parameter("setpoint", settings.setpoint, limits=settings.setpoint_limits)
+        self.scheduled_gain = wiring.reads("gain", settings.gain) if isinstance(settings.gain, str) else None
+        self.feedforward, self.track, self.track_when = (
+            None if (text := getattr(settings, key)) is None else wiring.expression(key, str(text))
+            for key in ("feedforward", "track", "track_when")
+        )
+        self.output = wiring.writes(unit=settings.unit, limits=settings.output_limits)
+        steered(self.table).add(self.output)
+        self._take_tuning(settings)
+
+        self.reset = settings.bias or 0.0
+        self.value = self.wanted = nan  # The last output, after and before its own limits.
+        self.last_pv = self.last_setpoint = self.last_gain = self.last_action = self.last_limit = nan
+        self.slope = 0.0
+        self.tuned_as = ""  # Anything but `tuning` makes the next step start afresh from the last output.
+        self.overridden = False
+
+    def _take_tuning(self, settings: PidSettings) -> None:
+        self.tuning = settings.model_dump_json(exclude={"setpoint", "label", "unit"})
+        if isinstance(settings.setpoint, str):
+            self.tuning += settings.setpoint
+        self.sign = 1.0 if settings.action == "reverse" else -1.0
+        self.gain = nan if isinstance(settings.gain, str) else settings.gain
+        self.repeats_per_s = 1 / settings.integral_time_s if settings.integral_time_s else 0.0
+        self.derivative_time_s = settings.derivative_time_s
+        chosen_s = settings.derivative_filter_s
+        self.filter_s = DERIVATIVE_FILTER_SHARE * self.derivative_time_s if chosen_s is None else chosen_s
+        self.unweighted = 1 - settings.setpoint_weight
+        self.deadband, self.min_move = settings.deadband, settings.min_move
+        self.low, self.high = settings.output_limits or UNLIMITED
+
+    def prepare(self, wiring: Wiring) -> None:
+        settings, pv = self.settings, wiring.info(self.pv)
+        limits = settings.setpoint_limits or pv.limits
+        self.setpoint_low, self.setpoint_high = limits or UNLIMITED
+        self.cascaded = self.setpoint in steered(self.table)
+        if isinstance(settings.setpoint, str):
+            return
+        info = wiring.info(self.setpoint)
+        info.unit, info.limits = pv.unit, limits
+        if not self.setpoint_low <= settings.setpoint <= self.setpoint_high:
+            allowed = f"{self.setpoint_low:g} to {self.setpoint_high:g}"
+            raise SettingError("setpoint", f"{settings.setpoint:g} is outside its limits, {allowed}")
+
+    def step(self, tick: Tick) -> None:
+        if self.track_when is not None and self._track(self.track_when):
+            return
+        table = self.table
+        values, qualities = table.values, table.quality
+        quality = max(qualities[self.pv], qualities[self.setpoint])
+        gain, feedforward = self.gain, 0.0
+        if self.scheduled_gain is not None:
+            gain = values[self.scheduled_gain]
+            quality = max(quality, qualities[self.scheduled_gain], BAD if gain <= 0 else 0)
+        if self.feedforward is not None:
+            feedforward = self.feedforward.value()
+            quality = max(quality, self.feedforward.quality(feedforward))
+        if quality >= STALE:
+            self.tuned_as = ""
+            table.put(self.output, nan, quality)
+            return
+        action = self._action(values[self.pv], values[self.setpoint], gain, tick.dt_s)
+        self._move(gain * action + feedforward, gain, tick.dt_s)
+        table.put(self.output, self.value, quality)
+
+    def _track(self, track_when: Expression) -> bool:
+        """Write the output if `track_when` holds or is unknown."""
+        condition = track_when.value()
+        self.overridden = condition != 0
+        if not self.overridden:
+            return False
+        self.tuned_as = ""
+        quality = track_when.quality(condition)
+        if self.track is not None:
+            value = self.track.value()
+            quality = max(quality, self.track.quality(value))
+        else:
+            value = self.table.feedback_values[self.output]
+            if self.table.feedback[self.output] != IGNORED or isnan(value):
+                value = self.reset if isnan(self.value) else self.value
+        if quality < STALE:
+            self.value = self.wanted = value
+        self.table.put(self.output, value, quality)
+        return True
+
+    def _action(self, pv: float, setpoint: float, gain: float, dt_s: float) -> float:
+        """The proportional and derivative terms for a gain of 1. It leaves the error in `self.error`."""
+        if not self.setpoint_low <= setpoint <= self.setpoint_high:
+            setpoint = min(max(setpoint, self.setpoint_low), self.setpoint_high)
+        error = self.sign * (setpoint - pv)
+        if self.deadband:
+            error -= min(max(error, -self.deadband), self.deadband)
+        self.error = action = error
+        if self.tuned_as != self.tuning:
+            self.slope = 0.0
+        else:
+            if self.derivative_time_s:
+                self.slope = (self.filter_s * self.slope + pv - self.last_pv) / (self.filter_s + dt_s)
+                action -= self.sign * self.derivative_time_s * self.slope
+            if gain != self.last_gain:
+                self.reset += (self.last_gain - gain) * self.last_action
+            if self.unweighted:
+                self.reset -= self.unweighted * gain * self.sign * (setpoint - self.last_setpoint)
+        self.last_pv, self.last_setpoint, self.last_gain, self.last_action = pv, setpoint, gain, action
+        return action
+
+    def _move(self, terms: float, gain: float, dt_s: float) -> None:
+        feedback = self.table.feedback[self.output]
+        if feedback == IGNORED or self.tuned_as != self.tuning:
+            self._start_from(self.table.feedback_values[self.output] if feedback == IGNORED else nan, terms)
+            return
+        proportional = gain * self.error
+        if not self.repeats_per_s:
+            if self.settings.bias is not None:
+                self.reset += (self.settings.bias - self.reset) * dt_s / (self.settings.balance_time_s + dt_s)
+        elif feedback == LIMITED:
+            self._follow_limit(self.table.feedback_values[self.output], terms - proportional, dt_s)
+        elif self.low <= self.wanted <= self.high:
+            self.reset += proportional * dt_s * self.repeats_per_s
+        else:
+            self._follow_limit(self.value, terms - proportional, dt_s)
+        self.wanted = wanted = terms + self.reset
+        if not self.low < wanted < self.high:
+            self.value = min(max(wanted, self.low), self.high)
+        elif not abs(wanted - self.value) < self.min_move:
+            self.value = wanted
+
+    def _start_from(self, position: float, terms: float) -> None:
+        """Make the output equal a position, or else its last value, whatever the error is now."""
+        if isnan(position):
+            position = self.value
+        if isnan(position):
+            self.wanted = terms + self.reset
+        else:
+            self.wanted = min(max(position, self.low), self.high)
+            self.reset = self.wanted - terms
+        self.value = min(max(self.wanted, self.low), self.high)
+        self.tuned_as = self.tuning
+
+    def _follow_limit(self, reached: float, other_terms: float, dt_s: float) -> None:
+        gap = reached - other_terms - self.reset
+        # Against a fixed stop there is nothing to follow, and creeping up to it would only add overshoot.
+        at_stop = reached == self.last_limit and gap * (self.wanted - reached) > 0
+        self.last_limit = reached
+        if not at_stop and not isnan(gap):
+            self.reset += gap * min(1.0, dt_s * self.repeats_per_s)
+
+    def feed_back(self) -> None:
+        if not self.cascaded:
+            return
+        table = self.table
+        feedback, pv, setpoint = (
+            table.feedback[self.output],
+            table.values[self.pv],
+            table.values[self.setpoint],
+        )
+        allowed = min(max(setpoint, self.setpoint_low), self.setpoint_high)
+        if feedback == IGNORED or self.overridden or table.quality[self.output] >= STALE:
+            tell(table, self.setpoint, IGNORED, pv)
+        elif feedback == LIMITED or not self.low <= self.wanted <= self.high:
+            tell(table, self.setpoint, LIMITED, pv)
+        else:
+            tell(table, self.setpoint, feedback if allowed == setpoint else LIMITED, allowed)
+
+    def restarted(self) -> None:
+        self.tuned_as = ""
+
+    def describe(self) -> dict[str, Any]:
+        infos = self.table.infos
+        signals = {"pv": self.pv, "setpoint": self.setpoint, "output": self.output}
+        return {"loop": {role: infos[index].name for role, index in signals.items()}}
+
+
+BLOCK = Pid

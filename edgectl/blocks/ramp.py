@@ -1,0 +1,64 @@
+"""A limit on how fast a signal may change."""
+
+from math import isnan, nan
+
+from pydantic import Field
+
+from edgectl.blocks._single import SingleInputBlock, SingleInputSettings
+from edgectl.blocks._tracking import steered, tell
+from edgectl.core.block import Tick
+from edgectl.core.signals import IGNORED, LIMITED
+from edgectl.core.wiring import Wiring
+from firmware_io.schema import Period
+
+
+class RampSettings(SingleInputSettings):
+    """Moves towards its input at a limited rate.
+
+    While it is not in control it waits at the valve's position or, as a setpoint, at the loop's pv.
+    """
+
+    rate: float = Field(gt=0)
+    """The largest rise in each `per`."""
+    fall_rate: float | None = Field(None, gt=0)
+    """The largest fall in each `per`. Default: `rate`."""
+    per_s: Period = Field(1.0, alias="per")
+    """The time that the rates refer to."""
+
+
+class Ramp(SingleInputBlock):
+    settings_type = RampSettings
+    state = ("value",)
+
+    def __init__(self, settings: RampSettings, wiring: Wiring) -> None:
+        super().__init__(settings, wiring)
+        self.rise_per_s = settings.rate / settings.per_s
+        self.fall_per_s = (settings.fall_rate or settings.rate) / settings.per_s
+        self.value = nan
+        steered(self.table).add(self.output)
+
+    def step(self, tick: Tick) -> None:
+        table = self.table
+        target = table.values[self.input]
+        if self.told_to_track():
+            self.value = table.feedback_values[self.output]
+        elif isnan(self.value):
+            self.value = target
+        elif not isnan(target):
+            lowest, highest = (
+                self.value - self.fall_per_s * tick.dt_s,
+                self.value + self.rise_per_s * tick.dt_s,
+            )
+            self.value = min(max(target, lowest), highest)
+        table.put(self.output, self.value, table.quality[self.input])
+
+    def feed_back(self) -> None:
+        table = self.table
+        in_control = table.feedback[self.output] not in (IGNORED, LIMITED)
+        if self.steered and in_control and self.value != table.values[self.input]:
+            tell(table, self.input, LIMITED, self.value)
+        else:
+            super().feed_back()
+
+
+BLOCK = Ramp

@@ -1,0 +1,148 @@
+"""A choice of one signal among several."""
+
+from math import nan
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from edgectl.blocks._tracking import steered, tell
+from edgectl.core.block import Block, BlockSettings, Tick
+from edgectl.core.signals import IGNORED, LIMITED
+from edgectl.core.wiring import Wiring
+from firmware_io.quality import BAD, GOOD, STALE
+
+NONE = -1
+BY_SIZE = ("min", "max", "median")
+
+
+class SelectorSettings(BlockSettings):
+    """Passes on one of its inputs. `NAME.selected` says which, counting from 0."""
+
+    select: Literal["min", "max", "median", "first_good", "index", "condition"]
+    """How it chooses. The median of an even number is the mean of the middle two."""
+    inputs: list[float | str] = Field(min_length=2)
+    """Signals or numbers."""
+    index: str | None = None
+    """For `index`: a signal or formula that gives the input's place, counting from 0."""
+    when: list[str] = Field(default_factory=list)
+    """For `condition`: one for each input but the last. The first that holds chooses; else the last input."""
+    min_good: int | None = Field(None, ge=1)
+    """How many inputs must be usable. Default: all for `min` and `max`, and over half for `median`."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.select == "index") != (self.index is not None):
+            raise ValueError('select = "index" and the key index go together')
+        if self.select == "condition" and len(self.when) != len(self.inputs) - 1:
+            raise ValueError(f"when needs {len(self.inputs) - 1} conditions: one for each input but the last")
+        if self.select != "condition" and self.when:
+            raise ValueError('when needs select = "condition"')
+        if self.min_good and (self.select not in BY_SIZE or self.min_good > len(self.inputs)):
+            raise ValueError("min_good is for min, max and median, and cannot exceed the number of inputs")
+        return self
+
+
+class Selector(Block):
+    settings_type = SelectorSettings
+
+    def __init__(self, settings: SelectorSettings, wiring: Wiring) -> None:
+        super().__init__(settings, wiring)
+        self.select = settings.select
+        # Each input is a place in the table, or else a constant.
+        self.inputs = [
+            (wiring.reads("inputs", source), nan) if isinstance(source, str) else (NONE, source)
+            for source in settings.inputs
+        ]
+        self.index = None if settings.index is None else wiring.expression("index", settings.index)
+        self.conditions = [wiring.expression("when", text) for text in settings.when]
+        count = len(self.inputs)
+        self.min_good = settings.min_good or (count // 2 + 1 if self.select == "median" else count)
+        self.output = wiring.writes(unit=settings.unit)
+        self.selected = wiring.writes("selected", states=tuple(str(source) for source in settings.inputs))
+        self.chosen = NONE
+        self.choose = {
+            "first_good": self._first_good,
+            "index": self._by_index,
+            "condition": self._by_condition,
+        }.get(self.select, self._by_size)
+
+    def prepare(self, wiring: Wiring) -> None:
+        known = steered(self.table)
+        self.controllers = [(place, index) for place, (index, _) in enumerate(self.inputs) if index in known]
+        if self.controllers:
+            known.add(self.output)
+        own = wiring.info(self.output)
+        sources = [wiring.info(index) for index, _ in self.inputs if index != NONE]
+        own.unit = own.unit or next((source.unit for source in sources if source.unit), "")
+        if len(sources) == len(self.inputs) and len({source.limits for source in sources}) == 1:
+            own.limits = sources[0].limits
+
+    def step(self, tick: Tick) -> None:
+        self.chosen, value, quality = self.choose()
+        self.table.put(self.output, value, quality)
+        self.table.put(self.selected, nan if self.chosen == NONE else self.chosen, quality)
+
+    def _input(self, place: int, choice_quality: int = GOOD) -> tuple[int, float, int]:
+        index, constant = self.inputs[place]
+        if index == NONE:
+            return place, constant, choice_quality
+        return place, self.table.values[index], max(self.table.quality[index], choice_quality)
+
+    def _by_size(self) -> tuple[int, float, int]:
+        usable, worst_used, worst = [], GOOD, GOOD
+        for place in range(len(self.inputs)):
+            _, value, quality = self._input(place)
+            worst = max(worst, quality)
+            if quality < STALE:
+                usable.append((value, place))
+                worst_used = max(worst_used, quality)
+        if len(usable) < self.min_good:
+            return NONE, nan, worst
+        usable.sort()
+        if self.select == "median":
+            value, place = usable[(len(usable) - 1) // 2]
+            return place, (value + usable[len(usable) // 2][0]) / 2, worst_used
+        value, place = usable[0 if self.select == "min" else -1]
+        return place, value, worst_used
+
+    def _first_good(self) -> tuple[int, float, int]:
+        best = (NONE, nan, BAD)
+        for place in range(len(self.inputs)):
+            candidate = self._input(place)
+            if candidate[2] == GOOD:
+                return candidate
+            if candidate[2] < best[2]:
+                best = candidate
+        return best
+
+    def _by_index(self) -> tuple[int, float, int]:
+        if self.index is None or not (place := self.index.value()).is_integer():
+            return NONE, nan, BAD
+        if not 0 <= place < len(self.inputs):
+            return NONE, nan, BAD
+        return self._input(int(place), self.index.quality(place))
+
+    def _by_condition(self) -> tuple[int, float, int]:
+        quality = GOOD
+        for place, condition in enumerate(self.conditions):
+            truth = condition.value()
+            quality = max(quality, condition.quality(truth))
+            if quality >= STALE:
+                return NONE, nan, quality
+            if truth:
+                return self._input(place, quality)
+        return self._input(len(self.conditions), quality)
+
+    def feed_back(self) -> None:
+        table = self.table
+        if not self.controllers or not (feedback := table.feedback[self.output]):
+            return
+        reached = table.feedback_values[self.output] if feedback <= LIMITED else table.values[self.output]
+        # An override must stay its proportional term away from the winner, so as to take over just when its
+        # own error changes sign. That is what a limited controller does; one that tracks would tie.
+        unselected = LIMITED if self.select in BY_SIZE and feedback != IGNORED else IGNORED
+        for place, index in self.controllers:
+            tell(table, index, feedback if place == self.chosen else unselected, reached)
+
+
+BLOCK = Selector

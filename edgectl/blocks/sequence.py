@@ -1,0 +1,295 @@
+"""A batch sequence: phases, the values that they set and the conditions that end them."""
+
+from dataclasses import dataclass
+from math import inf, isnan, nan
+from typing import Any
+
+from edgectl.blocks._phases import PhaseSettings, SequenceSettings, Values
+from edgectl.blocks._tracking import Inversion, steered
+from edgectl.core.block import Block, Tick
+from edgectl.core.expression import Expression
+from edgectl.core.settable import Action
+from edgectl.core.signals import IGNORED, LIMITED
+from edgectl.core.wiring import Wiring
+from firmware_io.schema import format_duration
+
+STATES = ("idle", "running", "held", "aborted", "complete")
+IDLE, RUNNING, HELD, ABORTED, COMPLETE = range(5)
+ALLOWED_FROM = {
+    "start": (IDLE, ABORTED, COMPLETE),
+    "hold": (RUNNING,),
+    "restart": (HELD,),
+    "abort": (RUNNING, HELD),
+}
+ROUNDING_S = 1e-6  # A sum of cycles may fall just short of the time that it stands for.
+
+Sources = dict[int, float | Expression]  # By the signal that each is written to.
+
+
+@dataclass(slots=True)
+class Phase:
+    settings: PhaseSettings
+    number: int  # From 1; 0 stands for no phase.
+    flag: int
+    values: Sources
+    held_values: Sources
+    until: Expression | None
+    branches: list[tuple[Expression, str]]
+    min_time_s: float
+    timeout_s: float
+
+
+class Sequence(Block):
+    """It makes at most one transition in a cycle, so every condition sees the effect of its own phase."""
+
+    settings_type = SequenceSettings
+    state = ("status", "phase_name", "batch", "in_phase_s", "in_batch_s", "met_s", "timeout_from_s", "fault")
+    passes_readings = False
+
+    def __init__(self, settings: SequenceSettings, wiring: Wiring) -> None:
+        super().__init__(settings, wiring)
+        self.settings, self.wiring = settings, wiring
+        self._declare_signals()
+        self.idle_values = self._sources("idle", settings.idle)
+        self.aborted_values = self.idle_values | self._sources("aborted", settings.aborted)
+        self.held_values = self.idle_values | self._sources("held", settings.held)
+        self.phases = {phase.name: self._wire(place, phase) for place, phase in enumerate(settings.phases)}
+        self.start_when, self.hold_when, self.abort_when = (
+            self._condition(key, getattr(settings, key)) for key in ("start_when", "hold_when", "abort_when")
+        )
+        wiring.accepts("command", Action(tuple(ALLOWED_FROM), self._obey, self._objection))
+        self.alarm = wiring.alarm("stopped", "high")
+
+        self.status, self.phase_name, self.batch = IDLE, "", 0
+        self.in_phase_s = self.in_batch_s = self.timeout_from_s = 0.0
+        self.met_s = nan  # How long `until` has held.
+        self.fault: str | None = None
+        self.commanded = False
+        self.shown: tuple[object, ...] = ()
+        self.sources = self.idle_values
+        self.formulas: list[tuple[int, Expression]] = []
+
+    def _declare_signals(self) -> None:
+        settings, writes = self.settings, self.wiring.writes
+        self.signals = {
+            "phase": writes("phase", states=("idle", *(phase.name for phase in settings.phases))),
+            "state": writes("state", states=STATES),
+            "running": writes("running"),
+            "batch": writes("batch"),
+            "time_in_phase": writes("time_in_phase", unit="s"),
+            "batch_time": writes("batch_time", unit="s"),
+        }
+        self.outputs = {name: writes(name, unit=settings.units.get(name, "")) for name in settings.idle}
+
+    def _sources(self, key: str, values: Values) -> Sources:
+        sources: Sources = {}
+        for name, value in values.items():
+            if isinstance(value, str):
+                # A ramp over its own time in phase must not count as a loop of blocks.
+                own = f"{self.wiring.name}." in value
+                sources[self.outputs[name]] = self.wiring.expression(f"{key}.{name}", value, delayed=own)
+            else:
+                sources[self.outputs[name]] = value
+        return sources
+
+    def _condition(self, key: str, text: str | None) -> Expression | None:
+        return None if text is None else self.wiring.expression(key, text, delayed=True)
+
+    def _wire(self, place: int, settings: PhaseSettings) -> Phase:
+        key = f"phases.{place}"
+        values = self.idle_values | self._sources(f"{key}.set", settings.set)
+        kept = {self.outputs[name]: values[self.outputs[name]] for name in self.settings.keep}
+        branches = [
+            (self.wiring.expression(f"{key}.branches.{number}.when", branch.when, delayed=True), branch.to)
+            for number, branch in enumerate(settings.branches)
+        ]
+        min_time_s = settings.min_time_s
+        if min_time_s is None:
+            min_time_s = inf if settings.until is None else 0.0
+        return Phase(
+            settings,
+            number=place + 1,
+            flag=self.wiring.writes(settings.name),
+            values=values,
+            held_values=self.held_values | kept,
+            until=self._condition(f"{key}.until", settings.until),
+            branches=branches,
+            min_time_s=min_time_s - ROUNDING_S,
+            timeout_s=(settings.timeout_s or inf) - ROUNDING_S,
+        )
+
+    def prepare(self, wiring: Wiring) -> None:
+        """Find the controllers that a phase hands a value to."""
+        every = [self.aborted_values, self.held_values, self.idle_values]
+        every += [phase.values for phase in self.phases.values()]
+        formulas = {
+            source: output
+            for sources in every
+            for output, source in sources.items()
+            if isinstance(source, Expression)
+        }
+        inversions = [(output, Inversion(self.table, formula)) for formula, output in formulas.items()]
+        self.inversions = [(output, inversion) for output, inversion in inversions if inversion.sources]
+        steered(self.table).update(output for output, _ in self.inversions)
+
+    def step(self, tick: Tick) -> None:
+        if self.phase_name and self.phase_name not in self.phases:
+            self._go("abort", f"the phase {self.phase_name!r} is no longer in the config", fault=True)
+        elif self.commanded:
+            self.commanded = False
+        elif self.status == RUNNING:
+            self.in_phase_s += tick.dt_s
+            self.in_batch_s += tick.dt_s
+            self._advance(self.phases[self.phase_name], tick.dt_s)
+        elif self.status == HELD:
+            self._stop_on_condition()
+        elif self._starts_itself() and self._objection("start") is None:
+            self._start()
+        self._write()
+
+    def _starts_itself(self) -> bool:
+        return (
+            self.settings.auto_start
+            if self.status == IDLE
+            else self.status == COMPLETE and self.settings.repeat
+        )
+
+    def _stop_on_condition(self) -> bool:
+        if self.abort_when is not None and self.abort_when.holds():
+            self._go("abort", f"{self.settings.abort_when} holds", fault=True)
+        elif self.status == RUNNING and self.hold_when is not None and self.hold_when.holds():
+            self._go("hold", f"{self.settings.hold_when} holds", fault=True)
+        else:
+            return False
+        return True
+
+    def _advance(self, phase: Phase, dt_s: float) -> None:
+        if self._stop_on_condition():
+            return
+        target = self._way_out(phase, dt_s)
+        if target is not None:
+            self._go(target, f"{self.phase_name} ended", fault=target == "abort")
+        elif self.in_phase_s - self.timeout_from_s >= phase.timeout_s:
+            self.timeout_from_s = self.in_phase_s  # A restart grants the same time again.
+            reason = f"{self.phase_name} timed out after {format_duration(phase.timeout_s + ROUNDING_S)}"
+            self._go(phase.settings.on_timeout, reason, fault=True)
+
+    def _way_out(self, phase: Phase, dt_s: float) -> str | None:
+        for condition, target in phase.branches:
+            truth = condition.value()
+            if truth != 0:
+                self.met_s = nan
+                # While a branch cannot be judged, no way out that ranks below it may be taken.
+                return None if isnan(truth) else target
+        if phase.until is not None and not phase.until.holds():
+            self.met_s = nan
+            return None
+        self.met_s = 0.0 if isnan(self.met_s) else self.met_s + dt_s
+        confirmed = self.met_s >= phase.settings.confirm_s - ROUNDING_S
+        return phase.settings.next if confirmed and self.in_phase_s >= phase.min_time_s else None
+
+    def _go(self, target: str, reason: str, *, fault: bool = False) -> None:
+        if target == "next":
+            following = self.settings.phases[self.phases[self.phase_name].number :]
+            target = following[0].name if following else "end"
+        self.met_s = nan
+        self.fault = reason if fault and target in ("hold", "abort") else None
+        if target == "hold":
+            self.status = HELD
+        else:
+            self.status = {"abort": ABORTED, "end": COMPLETE}.get(target, RUNNING)
+            self.phase_name = target if self.status == RUNNING else ""
+            self.in_phase_s = self.timeout_from_s = 0.0
+        now = self.phase_name if self.status == RUNNING else STATES[self.status]
+        self.wiring.announce("phase", now, f"batch {self.batch}: {now} ({reason})")
+
+    def _start(self) -> None:
+        self.batch += 1
+        self.in_batch_s = 0.0
+        self._go(self.settings.phases[0].name, "started")
+
+    def _objection(self, command: str) -> str | None:
+        if self.status not in ALLOWED_FROM[command]:
+            return f"cannot {command} while it is {STATES[self.status]}"
+        if command == "start" and self.start_when is not None and not self.start_when.holds():
+            return f"cannot start until {self.settings.start_when}"
+        if command in ("start", "restart"):
+            for key, condition in (("abort_when", self.abort_when), ("hold_when", self.hold_when)):
+                if condition is not None and condition.value() != 0:
+                    return f"cannot {command} while {getattr(self.settings, key)} holds or is unknown"
+        return None
+
+    def _obey(self, command: str) -> None:
+        self.commanded = True
+        if command == "start":
+            self._start()
+        elif command == "restart":
+            self.status, self.fault = RUNNING, None
+            self.wiring.announce(
+                "phase", self.phase_name, f"batch {self.batch}: {self.phase_name} (restarted)"
+            )
+        else:
+            self._go(command, "by command")
+
+    def _write(self) -> None:
+        put = self.table.put
+        # Most signals change only with the phase. A bad one means that the table is new, or was spoilt.
+        now = (self.status, self.phase_name, self.batch, self.fault)
+        if now != self.shown or self.table.quality[self.signals["state"]]:
+            self.shown = now
+            self._write_phase()
+        put(self.signals["time_in_phase"], self.in_phase_s)
+        put(self.signals["batch_time"], self.in_batch_s)
+        for output, formula in self.formulas:
+            value = formula.value()
+            put(output, value, formula.quality(value))
+
+    def _write_phase(self) -> None:
+        put, current = self.table.put, self.phases.get(self.phase_name)
+        put(self.signals["phase"], current.number if current else 0)
+        put(self.signals["state"], self.status)
+        put(self.signals["running"], self.status == RUNNING)
+        put(self.signals["batch"], self.batch)
+        for phase in self.phases.values():
+            put(phase.flag, phase is current and self.status == RUNNING)
+        if current is None:
+            self.sources = self.aborted_values if self.status == ABORTED else self.idle_values
+        else:
+            self.sources = current.values if self.status == RUNNING else current.held_values
+        self.formulas = []
+        for output, source in self.sources.items():
+            if isinstance(source, Expression):
+                self.formulas.append((output, source))
+            else:
+                put(output, source)
+        self.alarm(self.fault)
+
+    def feed_back(self) -> None:
+        table = self.table
+        for output, inversion in self.inversions:
+            feedback, reached = table.feedback[output], table.feedback_values[output]
+            if not feedback:
+                continue
+            if self.sources[output] is inversion.expression:
+                inversion.pass_back(feedback, reached)
+            else:
+                inversion.pass_back(IGNORED, reached if feedback <= LIMITED else table.values[output])
+
+    def restarted(self) -> None:
+        if self.status == RUNNING:
+            self._go("hold", "the controller restarted", fault=True)
+
+    def describe(self) -> dict[str, Any]:
+        infos = self.table.infos
+        names = {role: infos[index].name for role, index in self.signals.items()}
+        return {
+            "sequence": {
+                **names,
+                "phases": list(self.phases),
+                "command": f"{self.wiring.name}.command",
+                "values": [infos[index].name for index in self.outputs.values()],
+            }
+        }
+
+
+BLOCK = Sequence
