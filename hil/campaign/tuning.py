@@ -1,0 +1,107 @@
+"""Tune settings by CMA-ES, which needs no gradient and copes with a rough cost. It needs the `train` extra."""
+
+from collections.abc import Callable, Mapping, Sequence
+from math import inf, isfinite, log
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgectl.errors import InputError, needs_extra
+from hil.campaign.base import TUNING_SEED, Campaign, Knob, check_choice
+from hil.campaign.results import Progress, no_progress
+from hil.campaign.workers import workers
+
+Chosen = dict[str, Any]
+
+
+class Tuned(NamedTuple):
+    settings: Chosen
+    cost: float
+    start_cost: float
+
+
+def _place(knob: Knob) -> float:
+    """Where its start lies in its range, from 0 to 1."""
+    start = min(max(knob.start, knob.low), knob.high)
+    if knob.low > 0:
+        return log(start / knob.low) / log(knob.high / knob.low)
+    return (start - knob.low) / (knob.high - knob.low)
+
+
+def _setting(knob: Knob, place: float) -> float | str:
+    value = (
+        knob.low * (knob.high / knob.low) ** place
+        if knob.low > 0
+        else knob.low + place * (knob.high - knob.low)
+    )
+    # Rounded before it is tried, so that what is printed is exactly what was scored.
+    text = np.format_float_positional(value, precision=4, fractional=False, trim="-")
+    return text + knob.unit if knob.unit else float(text)
+
+
+def optimise(
+    cost: Callable[[Chosen, int], float],
+    knobs: Mapping[str, Knob],
+    seeds: Sequence[int],
+    trials: int,
+    *,
+    spread: float = 0.15,
+    worker_count: int | None = None,
+    progress: Progress = no_progress,
+) -> Tuned:
+    """Find the settings with the least mean of `cost(settings, seed)`, in about `trials` tries on every seed.
+
+    The first tries differ from the starts by `spread` of each range. The result is never worse than the start.
+    """
+    with needs_extra("train"):
+        from cmaes import CMA
+
+    def settings_at(point: NDArray[np.float64]) -> Chosen:
+        return {key: _setting(knob, place) for (key, knob), place in zip(knobs.items(), point, strict=False)}
+
+    # CMA-ES needs two dimensions or more, so a lone knob gets an idle companion.
+    start = np.array([_place(knob) for knob in knobs.values()] + [0.5] * (len(knobs) == 1))
+    search = CMA(start, spread, bounds=np.tile([0.0, 1.0], (len(start), 1)), seed=0)
+    generations = max(1, trials // (search.population_size + 1))
+    with workers(lambda job: cost(*job), worker_count) as run_all:
+
+        def costs_at(points: list[NDArray[np.float64]]) -> list[float]:
+            costs = list(run_all([(settings_at(point), seed) for point in points for seed in seeds]))
+            means = np.reshape(costs, (len(points), len(seeds))).mean(axis=1)
+            return [float(mean) if isfinite(mean) else inf for mean in means]
+
+        start_cost = costs_at([start])[0]
+        best = Tuned(settings_at(start), start_cost, start_cost)
+        for _ in progress(range(generations), generations):
+            points = [search.ask() for _ in range(search.population_size)]
+            costs = costs_at(points)
+            search.tell([(point, min(value, 1e30)) for point, value in zip(points, costs, strict=True)])
+            centre = np.clip(search.mean, 0.0, 1.0)
+            for point, value in zip([*points, centre], costs + costs_at([centre]), strict=True):
+                if value < best.cost:
+                    best = Tuned(settings_at(point), value, start_cost)
+    return best
+
+
+def tune(
+    campaign: Campaign,
+    strategy: str,
+    runs: int,
+    trials: int,
+    seed: int = TUNING_SEED,
+    settings: Mapping[str, Any] | None = None,
+    **search: Any,
+) -> Tuned:
+    """Tune a strategy's knobs for the campaign's cost. Those in `settings` stay as they are given."""
+    check_choice("strategy", strategy, campaign.described())
+    fixed = dict(settings or {})
+    knobs = {key: knob for key, knob in campaign.knobs(strategy).items() if key not in fixed}
+    if not knobs:
+        raise InputError(f"the strategy {strategy!r} has nothing to tune")
+
+    def cost(chosen: Chosen, run_seed: int) -> float:
+        return campaign.cost(campaign.run(strategy, run_seed, fixed | chosen).metrics)
+
+    campaign.prepare(seed)
+    return optimise(cost, knobs, range(seed, seed + runs), trials, **search)
