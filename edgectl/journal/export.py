@@ -1,0 +1,117 @@
+"""The journal as CSV, a chunk at a time."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+from fnmatch import filter as matching
+from typing import BinaryIO
+
+import numpy as np
+import orjson
+from numpy.typing import NDArray
+
+from edgectl.errors import InputError
+from edgectl.journal.chunks import Floats
+from edgectl.journal.reader import Chunk, Reader, Setup
+from edgectl.journal.times import Span, iso_times
+from firmware_io.quality import GOOD
+
+EVENT_COLUMNS = ("time", "run", "cycle", "seq", "kind", "name", "state", "priority", "message")
+FORMULA_START = re.compile(r"""(?:^|(?<=[;\t\r\n]))(?=[ "]{0,16}[=+\-@＝＋－＠])|^(?=\s)""")
+
+
+def export_signals(
+    reader: Reader,
+    file: BinaryIO,
+    span: Span,
+    patterns: Sequence[str] = (),
+    every_s: float = 0.0,
+    good_only: bool = False,
+) -> int:
+    """Write a row for each cycle, or for the first of each period. Returns how many."""
+    # The end is fixed first, so that a reload from now on cannot bring signals that the header lacks.
+    extent = reader.extent()
+    names, shortest_cycle_s = _all_signals(reader, span)
+    names = _chosen(names, patterns)
+    file.write(_csv_lines([("time", "cycle", *names)]))
+    setup: Setup | None = None
+    count, period = 0, np.nan
+    for chunk in reader.chunks(until=extent.last, from_s=span.from_s, to_s=span.to_s) if extent else ():
+        if chunk.setup is not setup:
+            setup = chunk.setup
+            places = np.array([setup.places.get(name, -1) for name in names], np.intp)
+        if every_s:
+            periods = chunk.wall_s // every_s
+            chunk, period = chunk.take(np.flatnonzero(np.diff(periods, prepend=period))), periods[-1]
+        if len(chunk):
+            times = iso_times(chunk.wall_s, "ms" if shortest_cycle_s >= 0.005 else "us")
+            file.write(_lines(times, chunk, _picked(chunk, places, good_only)))
+            count += len(chunk)
+    return count
+
+
+def export_events(reader: Reader, file: BinaryIO, span: Span) -> int:
+    file.write(_csv_lines([EVENT_COLUMNS]))
+    count = 0
+    for event in reader.events(from_s=span.from_s, to_s=span.to_s):
+        [time] = iso_times(np.array([event.wall_s]))
+        file.write(_csv_lines([(time, *(getattr(event, column) for column in EVENT_COLUMNS[1:]))]))
+        count += 1
+    return count
+
+
+def _all_signals(reader: Reader, span: Span) -> tuple[list[str], float]:
+    """The signals of every config that ran in the span, in order of first appearance; and the shortest cycle."""
+    names: dict[str, None] = {}
+    shortest_cycle_s = np.inf
+    for setup in reader.setups(span.from_s, span.to_s):
+        names.update(dict.fromkeys(setup.names))
+        shortest_cycle_s = min(shortest_cycle_s, setup.cycle_s)
+    if not names and span != Span():
+        return _all_signals(reader, Span())
+    return list(names), shortest_cycle_s
+
+
+def _chosen(names: list[str], patterns: Sequence[str]) -> list[str]:
+    chosen: dict[str, None] = {}
+    for pattern in patterns:
+        found = matching(names, pattern)
+        if not found:
+            nearest = get_close_matches(pattern, names, 1)
+            hint = f": did you mean {nearest[0]!r}?" if nearest else ""
+            raise InputError(f"no signal in the journal matches {pattern!r}{hint}")
+        chosen.update(dict.fromkeys(found))
+    return list(chosen) or names
+
+
+def _picked(chunk: Chunk, places: NDArray[np.intp], good_only: bool) -> Floats:
+    values = chunk.values[places]
+    values[places < 0] = np.nan
+    if good_only:
+        values[chunk.quality[places] != GOOD] = np.nan
+    return values
+
+
+def _lines(times: list[str], chunk: Chunk, values: Floats) -> bytes:
+    # orjson writes the shortest digits that read back exactly, many times faster than `csv`. Its only
+    # letters, apart from exponents, are those of the null that it makes of NaN.
+    text = orjson.dumps(np.ascontiguousarray(values.T), option=orjson.OPT_SERIALIZE_NUMPY)
+    cells = text.translate(None, b"nul[")[:-2].split(b"],")
+    rows = zip(times, chunk.cycles.tolist(), cells, strict=True)
+    return b"".join([b"%s,%d,%s\n" % (time.encode(), cycle, row) for time, cycle, row in rows])
+
+
+def _csv_lines(rows: Iterable[Sequence[object]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([map(_inert, row) for row in rows])
+    return text.getvalue().encode()
+
+
+def _inert(cell: object) -> object:
+    """Text that a spreadsheet would run as a formula gets the apostrophe that marks it as text."""
+    if not isinstance(cell, str):
+        return cell
+    # A spreadsheet set to split at semicolons or tabs starts a new cell there, whatever the quotes say.
+    return FORMULA_START.sub("'", cell)

@@ -1,0 +1,217 @@
+"""The daemon's side of the journal. Nothing here waits for the disk or lets its faults reach control."""
+
+import json
+import os
+import platform
+import sqlite3
+import sys
+import threading
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+import orjson
+
+from edgectl.core.frame import Frame, Result
+from edgectl.core.snapshot import encode
+from edgectl.journal.chunks import Layout, pack_row
+from edgectl.journal.database import DOCUMENT, FILE_NAME, JournalError
+from edgectl.journal.messages import Messages
+from edgectl.journal.reader import Reader
+from edgectl.journal.scribe import Happenings, Item, NewSetup, Scribe, Snapshot, size_of
+from edgectl.journal.store import NoRoomError, is_damage, set_aside
+
+if TYPE_CHECKING:
+    from edgectl.core.controller import Controller
+
+FLUSH_EVERY_S = 0.4  # `record` starts a flush after this, so that it falls in the cycle's slack.
+FLUSH_LATEST_S = 0.6  # The thread starts one by itself after this.
+FLUSH_EVERY_BYTES = 4 << 20
+RETRY_AFTER_S = 1.0
+QUEUE_BYTES = 32 << 20
+EVENT_RESERVE_BYTES = 4 << 20  # Events are still queued when rows are dropped.
+DROP_ALARM_S = 10.0
+DAMAGE_ALARM_S = 600.0
+CLOSE_WITHIN_S = 5.0
+
+
+def last_run(state_dir: Path) -> int:
+    """The number of the latest run in the journal, or 0 if there is none that can be read."""
+    try:
+        return Reader(state_dir).last_run()
+    except JournalError:
+        return 0
+
+
+def running_versions() -> dict[str, str]:
+    """What a result's last bit can depend on, of the libraries that are loaded."""
+    loaded = (name for name in ("edgectl", "numpy", "numba", "onnxruntime") if name in sys.modules)
+    versions = {name: sys.modules[name].__version__ for name in loaded}
+    return {**versions, "python": platform.python_version(), "machine": platform.machine()}
+
+
+class Journal:
+    """Call `begin`, then `record` after each cycle, then `close`, all from the control thread.
+
+    While the disk fails, cycles wait in memory. When that is full they are dropped and counted, and a
+    snapshot lets replay go on after the gap.
+    """
+
+    def __init__(self, state_dir: Path, settings: Any, run: int, queue_bytes: int = QUEUE_BYTES) -> None:
+        self.dropped_cycles = 0
+        self._max_size_bytes = settings.max_size_bytes
+        self._queue_bytes = queue_bytes
+        self._queue: deque[Item] = deque()
+        self._scribe = Scribe(Path(state_dir) / FILE_NAME, run, self._queue)
+        # Each thread counts its own end of the queue, so no lock is needed.
+        self._queued_bytes = 0
+        self._flush_at_bytes = 0
+        self._flush_at_s = 0.0
+        self._cycle = 0
+        self._owed: str | None = "start"  # Why a snapshot must come before the next row.
+        self._failure: str | None = None
+        self._notice = ("", 0.0)  # A past fault, and until when it is shown.
+        self._closing = False
+        self._wake = threading.Event()
+        self._thread = threading.Thread(target=self._work, name="journal", daemon=True)
+        self._thread.start()
+
+    @property
+    def problem(self) -> str | None:
+        """What an operator should be told, for as long as it matters."""
+        return self._failure or (self._notice[0] if monotonic() < self._notice[1] else None)
+
+    @property
+    def backlog_bytes(self) -> int:
+        return self._queued_bytes - self._scribe.done_bytes
+
+    def begin(self, controller: "Controller", reason: str) -> None:
+        """Record a config, its files and the controller's state, before the config's first cycle."""
+        config = controller.config
+        layout = Layout(len(controller.table.infos), len(config.inputs), len(config.outputs))
+        document = {
+            "text": config.source.text,
+            "overrides": json.dumps(config.source.overrides),
+            "cycle_s": config.controller.cycle_s,
+            "signals": list(controller.table.indices),
+            "inputs": layout.inputs,
+            "outputs": layout.outputs,
+            "description": controller.describe(),
+            "versions": running_versions(),
+        }
+        files = {**config.source.files, DOCUMENT: orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY)}
+        self._max_size_bytes = config.journal.max_size_bytes
+        self._controller = controller
+        self._setup = NewSetup(self._cycle + 1, reason, layout, files, self._max_size_bytes)
+        self._owed = reason
+        if self.backlog_bytes < self._queue_bytes:
+            self._snapshot(reason)
+        self._wake.set()
+
+    def record(self, frame: Frame, result: Result) -> None:
+        """Copy one cycle. It never blocks or raises."""
+        self._cycle = frame.cycle
+        backlog_bytes = self._queued_bytes - self._scribe.done_bytes
+        eventful = result.events or frame.commands or frame.notices or frame.events
+        if eventful and backlog_bytes < self._queue_bytes + EVENT_RESERVE_BYTES:
+            self._put(_happenings(frame, result))
+        if self._owed or backlog_bytes >= self._queue_bytes:
+            self._drop(backlog_bytes)
+        else:
+            self._put(pack_row(frame, result))
+            if self._scribe.wants_snapshot:
+                self._scribe.wants_snapshot = False
+                self._snapshot("interval")
+        if (now_s := monotonic()) >= self._flush_at_s or self._queued_bytes >= self._flush_at_bytes:
+            self._flush_at_s = now_s + FLUSH_EVERY_S
+            self._flush_at_bytes = self._queued_bytes + FLUSH_EVERY_BYTES
+            self._wake.set()
+
+    def health(self) -> dict[str, Any]:
+        return {
+            "problem": self.problem,
+            "size_bytes": self._scribe.size_bytes,
+            "max_size_bytes": self._max_size_bytes,
+            "stored_cycles": self._scribe.stored_cycles,
+            "dropped_cycles": self.dropped_cycles,
+            "backlog_bytes": self.backlog_bytes,
+        }
+
+    def close(self, within_s: float = CLOSE_WITHIN_S) -> None:
+        """Store what is queued. A hung disk cannot hold up a stop for longer than `within_s`."""
+        self._closing = True
+        self._wake.set()
+        self._thread.join(within_s)
+
+    def _put(self, item: Item) -> None:
+        self._queued_bytes += size_of(item)
+        self._queue.append(item)
+
+    def _drop(self, backlog_bytes: int) -> None:
+        self.dropped_cycles += 1
+        self._owed = self._owed or "drop"
+        self._show(
+            "cycles were dropped from the journal, which could not be written fast enough", DROP_ALARM_S
+        )
+        # Waiting for half the room gives one gap, not a snapshot for every other cycle.
+        if backlog_bytes < self._queue_bytes // 2:
+            self._snapshot(self._owed)
+
+    def _snapshot(self, reason: str) -> None:
+        try:
+            data = encode(self._controller.snapshot())
+        except Exception as error:  # A user's block may hold state that cannot be saved.
+            self._show(
+                f"the journal cannot be replayed, as the state could not be saved: {error}", DAMAGE_ALARM_S
+            )
+            data = b""
+        self._put(Snapshot(self._setup, self._cycle + 1, reason, data, len(data) + 256))
+        self._owed = None
+
+    def _show(self, message: str, duration_s: float) -> None:
+        until_s = monotonic() + duration_s
+        if until_s > self._notice[1]:
+            self._notice = (message, until_s)
+
+    def _work(self) -> None:
+        # A thread inherits real-time priority, with which compressing would hold up the loop.
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+        retry_at_s = 0.0
+        while not self._closing:
+            self._wake.wait(FLUSH_LATEST_S)
+            self._wake.clear()
+            if monotonic() >= retry_at_s:
+                self._failure = self._drain()
+                retry_at_s = monotonic() + RETRY_AFTER_S if self._failure else 0.0
+        self._failure = self._drain()
+        with suppress(sqlite3.Error, OSError, NoRoomError, JournalError):
+            self._scribe.close()
+
+    def _drain(self) -> str | None:
+        """Store what is queued, or say why that cannot be done."""
+        try:
+            try:
+                self._scribe.drain()
+            except sqlite3.Error as error:
+                # If a file that was only just made fails too, another would fare no better.
+                if not is_damage(error) or self._notice[1] - monotonic() > DAMAGE_ALARM_S - 60:
+                    raise
+                self._scribe.forget_file()
+                folder = set_aside(self._scribe.path)
+                self._show(f"the journal was damaged ({error}) and is set aside in {folder}", DAMAGE_ALARM_S)
+                self._scribe.drain()
+        except Exception as error:  # Whatever it is, the thread must live to try again.
+            return f"the journal cannot be written: {getattr(error, 'strerror', None) or error}"
+        return None
+
+
+def _happenings(frame: Frame, result: Result) -> Happenings:
+    messages = Messages(
+        tuple(frame.commands), tuple(frame.notices), tuple(frame.events), tuple(result.refusals)
+    )
+    size_bytes = 400 * (1 + len(frame.commands) + len(frame.notices))
+    size_bytes += sum(300 + len(event.message) for event in result.events)
+    return Happenings(frame.cycle, frame.time_s, frame.wall_s, messages, tuple(result.events), size_bytes)
