@@ -1,0 +1,116 @@
+"""Distance correlation, which sees any kind of dependence, in O(n log n) time and O(n) memory."""
+
+from dataclasses import dataclass
+from math import erfc, sqrt
+
+import numpy as np
+from numba import njit
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class _Sorted:
+    """One variable, with everything about it that does not depend on its partner."""
+
+    values: Floats
+    order: NDArray[np.intp]
+    ranks: NDArray[np.intp]
+    distances: Floats  # For each row, the sum of its distances to all rows.
+
+
+def distance_correlation(first: ArrayLike, second: ArrayLike) -> float:
+    """From 0, for independent variables only, to 1 for a straight line. A constant gives 0."""
+    columns = [_sort(first), _sort(second)]
+    if len(columns[0].values) != len(columns[1].values):
+        raise ValueError("both variables need the same number of values")
+    return sqrt(max(_squared_correlations(columns, unbiased=False)[0, 1], 0.0))
+
+
+def dependence(rows: NDArray[np.floating]) -> tuple[Floats, Floats]:
+    """For all pairs of columns: the bias-corrected distance correlation, and the p-value of independence.
+
+    The test is the chi-square bound on n times the corrected statistic, which needs no permutations and
+    errs on the side of independence.
+    """
+    count, width = rows.shape
+    if count < 4:
+        return np.eye(width), 1 - np.eye(width)
+    squared = _squared_correlations([_sort(column) for column in rows.T], unbiased=True)
+    p_values = np.vectorize(erfc)(np.sqrt(np.maximum(count * squared + 1, 0) / 2))
+    return np.sqrt(squared.clip(0, 1)), p_values
+
+
+def _sort(column: ArrayLike) -> _Sorted:
+    values = np.asarray(column, np.float64)
+    if values.ndim != 1 or not len(values) or not np.isfinite(values).all():
+        raise ValueError("a variable must be one column of finite numbers")
+    order = np.argsort(values)
+    # The sums below cancel, and keep their digits only if the values lie around zero.
+    values = values - values[order[len(order) // 2]]
+    return _Sorted(values, order, *_ranks_and_distances(values, order))
+
+
+def _squared_correlations(columns: list[_Sorted], unbiased: bool) -> Floats:
+    covariances = np.empty((len(columns), len(columns)))
+    for i, first in enumerate(columns):
+        for j, second in enumerate(columns[: i + 1]):
+            covariances[i, j] = covariances[j, i] = _covariance(first, second, unbiased)
+    scale = np.sqrt(np.diag(covariances).clip(0))
+    scale[scale == 0] = np.inf
+    return covariances / np.outer(scale, scale)
+
+
+def _covariance(first: _Sorted, second: _Sorted, unbiased: bool) -> float:
+    n = len(first.values)
+    if first is second:
+        products = 2 * n * n * float(first.values.var())
+    else:
+        products = _sum_of_products(first.values, first.order, second.values, second.ranks, second.distances)
+    rows = float(first.distances @ second.distances)
+    totals = float(first.distances.sum() * second.distances.sum())
+    if unbiased:
+        return (products - 2 * rows / (n - 2) + totals / ((n - 1) * (n - 2))) / (n * (n - 3))
+    return (products - 2 * rows / n + totals / n**2) / n**2
+
+
+@njit(cache=True)
+def _ranks_and_distances(values: Floats, order: NDArray[np.intp]) -> tuple[NDArray[np.intp], Floats]:
+    count = len(values)
+    ranks, distances = np.empty(count, np.intp), np.empty(count)
+    total, below = values.sum(), 0.0
+    for rank, row in enumerate(order):
+        ranks[row] = rank
+        distances[row] = (2 * rank - count) * values[row] + total - 2 * below
+        below += values[row]
+    return ranks, distances
+
+
+@njit(cache=True)
+def _sum_of_products(
+    x: Floats, x_order: NDArray[np.intp], y: Floats, y_ranks: NDArray[np.intp], y_distances: Floats
+) -> float:
+    """The sum of |xi - xj| |yi - yj| over all i and j.
+
+    Taken in rising x, a row's x counts positively against earlier rows and negatively against later ones.
+    So only its y-distance to the earlier rows is needed, and a Fenwick tree over the ranks of y gives that.
+    """
+    count = len(x)
+    tree = np.zeros(count + 1, np.complex128)  # A count and a sum of y, added in one instruction.
+    ranks, values = y_ranks[x_order], y[x_order]
+    total = seen_sum = 0.0
+    for seen in range(count):
+        value, below, node = values[seen], 0j, np.uint64(ranks[seen])
+        while node:
+            below += tree[node]
+            node &= node - np.uint64(1)
+        node = np.uint64(ranks[seen] + 1)
+        while node <= np.uint64(count):
+            tree[node] += complex(1.0, value)
+            node += node & (~node + np.uint64(1))
+        earlier = (2 * below.real - seen) * value + seen_sum - 2 * below.imag
+        row = x_order[seen]
+        total += x[row] * (2 * earlier - y_distances[row])
+        seen_sum += value
+    return 2 * total

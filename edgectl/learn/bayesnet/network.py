@@ -1,0 +1,84 @@
+"""A linear-Gaussian Bayesian network: learning it from evidence, and predicting with it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import log
+from statistics import NormalDist
+
+import numpy as np
+
+from edgectl.learn.bayesnet.distance import dependence
+from edgectl.learn.bayesnet.evidence import Evidence
+from edgectl.learn.bayesnet.search import EXPLAINED, Floats, Graph, hill_climb, max_min_skeleton, reorder
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """One node as a straight line in others, in the data's own units."""
+
+    intercept: float
+    coefficients: Floats
+    influences: Floats  # Standard deviations of the node for one standard deviation of each other.
+    spread: float  # The standard deviation of the node around the line.
+
+
+@dataclass(frozen=True)
+class Network:
+    evidence: Evidence
+    arcs: Graph  # [parent, child], as are the weights.
+    weights: Floats  # Between standardised nodes.
+    noise: Floats  # The share of each node's variance that its parents leave.
+    distance_correlation: Floats
+    screened: Graph  # The pairs that the distance test found dependent.
+
+    def predict(self, node: int, given: Sequence[int]) -> Prediction:
+        """The node's distribution when the given nodes are known, be they parents, children or further off."""
+        spread_through = np.linalg.inv(np.eye(len(self.noise)) - self.weights)
+        covariance = spread_through.T @ (self.noise[:, None] * spread_through)
+        known = list(given)
+        influences = _regress(covariance, node, known)
+        # Beyond the node's Markov blanket the exact answer is zero.
+        influences[np.abs(influences) < 1e-9] = 0.0
+        left = max(covariance[node, node] - influences @ covariance[known, node], 0.0)
+        mean, deviation = self.evidence.mean, self.evidence.deviation
+        coefficients = influences * deviation[node] / deviation[known]
+        intercept = float(mean[node] - coefficients @ mean[known])
+        return Prediction(intercept, coefficients, influences, float(np.sqrt(left) * deviation[node]))
+
+
+def learn_network(
+    evidence: Evidence,
+    required: Graph | None = None,
+    forbidden: Graph | None = None,
+    confidence: float = 0.95,
+    refine: bool = True,
+) -> Network:
+    """Screen pairs by distance covariance, climb within the max-min skeleton, refine, and fit.
+
+    The refinement may join pairs that the screen left out: where feedback cancels an effect, cause and
+    effect look independent until the other causes are known.
+    """
+    correlation, count = evidence.correlation, evidence.count
+    pairs = ~np.eye(len(correlation), dtype=bool)
+    required = np.zeros_like(pairs) if required is None else required
+    allowed = pairs if forbidden is None else pairs & ~forbidden
+    strength, p_values = dependence(evidence.sample)
+    screened = pairs & (p_values < 1 - confidence)
+    skeleton = max_min_skeleton(correlation, screened, count, NormalDist().inv_cdf((1 + confidence) / 2))
+    arcs = hill_climb(correlation, allowed & skeleton, required, log(count) / count)
+    if refine:
+        # No test guards these arcs, so each also pays for having been picked from many (the extended BIC).
+        arcs = reorder(correlation, arcs, allowed, required, (log(count) + 2 * log(len(pairs))) / count)
+    return Network(evidence, arcs, *_fit(correlation, arcs), strength, screened)
+
+
+def _fit(correlation: Floats, arcs: Graph) -> tuple[Floats, Floats]:
+    """Maximum likelihood: each node's least squares on its parents."""
+    weights = np.zeros_like(correlation)
+    for node, column in enumerate(arcs.T):
+        weights[column, node] = _regress(correlation, node, np.flatnonzero(column).tolist())
+    return weights, np.maximum(1 - (weights * correlation).sum(axis=0), EXPLAINED)
+
+
+def _regress(covariance: Floats, node: int, given: list[int]) -> Floats:
+    return np.linalg.lstsq(covariance[np.ix_(given, given)], covariance[given, node], rcond=EXPLAINED)[0]

@@ -1,0 +1,331 @@
+"""The search for a linear-Gaussian network's arcs. Every test and score comes from the correlation matrix.
+
+A graph is a matrix of booleans: `arcs[parent, child]`. The kernels share one module because numba's cache
+does not notice edits across files. They are plain loops on arrays that their callers make, since array
+expressions would take numba many seconds to compile on first use.
+"""
+
+from itertools import combinations_with_replacement
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Graph = NDArray[np.bool_]
+Nodes = NDArray[np.intp]
+
+# A variable with less than this share of its variance left is a copy of those it was regressed on.
+EXPLAINED = 1e-10
+# Scores closer than this per row are equal, so that rounding never picks between equivalent graphs.
+TIE = 1e-8
+MOST_NEIGHBOURS_TESTED = 12
+
+kernel = njit(cache=True, error_model="numpy", no_cfunc_wrapper=True)
+
+
+@kernel
+def _condition(correlation: Floats, factor: Floats, left: Floats, depth: int, node: int) -> None:
+    """Regress every variable on one more node: a Cholesky row, and the variances that are left."""
+    scale = 1 / np.sqrt(left[node]) if left[node] > EXPLAINED else 0.0
+    row = factor[depth]
+    for other in range(len(left)):
+        row[other] = correlation[node, other]
+    for earlier in range(depth):
+        weight = factor[earlier, node]
+        for other in range(len(left)):
+            row[other] -= weight * factor[earlier, other]
+    for other in range(len(left)):
+        row[other] *= scale
+        left[other] -= row[other] ** 2
+
+
+@kernel
+def _given(correlation: Floats, factor: Floats, left: Floats, nodes: Graph) -> int:
+    """Start afresh, and regress every variable on these nodes. Gives their number."""
+    for node in range(len(left)):
+        left[node] = 1.0
+    depth = np.intp(0)
+    for node in range(len(nodes)):
+        if nodes[node]:
+            _condition(correlation, factor, left, depth, node)
+            depth += 1
+    return depth
+
+
+@kernel
+def _partial_squared(
+    correlation: Floats, factor: Floats, left: Floats, depth: int, first: int, second: int
+) -> float:
+    """The share of what is left of one variable that the other explains."""
+    if left[first] <= EXPLAINED or left[second] <= EXPLAINED:
+        return 0.0
+    covariance = correlation[first, second]
+    for earlier in range(depth):
+        covariance -= factor[earlier, first] * factor[earlier, second]
+    return min(covariance**2 / (left[first] * left[second]), 1.0)
+
+
+@kernel
+def _cost(left: float, parent_count: int, penalty: float) -> float:
+    """A node's BIC per row, but for a constant. Lower is better."""
+    return np.log(max(left, EXPLAINED)) + penalty * parent_count
+
+
+@kernel
+def _weaken(
+    correlation: Floats, factor: Floats, left: Floats, given: Graph, node: int, count: int, strength: Floats
+) -> None:
+    """Lower each variable's association with the node to its Fisher z under this conditioning set."""
+    depth = _given(correlation, factor, left, given)
+    for other in range(len(left)):
+        if strength[other] > 0 and not given[other]:
+            partial = np.sqrt(_partial_squared(correlation, factor, left, depth, node, other))
+            z = np.arctanh(min(partial, 1 - EXPLAINED)) * np.sqrt(max(count - depth - 3, 0))
+            strength[other] = min(strength[other], z)
+
+
+def _neighbours(correlation: Floats, node: int, candidates: Graph, count: int, critical_z: float) -> Graph:
+    """Max-min parents and children, with conditioning sets of up to three.
+
+    Each round admits the variable whose weakest association is strongest. Members go on being tested
+    against later members, which is the backward phase.
+    """
+    width = len(correlation)
+    factor, left, given = np.empty((3, width)), np.empty(width), np.zeros(width, bool)
+    strength, waiting, members = np.where(candidates, np.inf, 0.0), candidates.copy(), list[int]()
+    _weaken(correlation, factor, left, given, node, count, strength)
+    while (
+        len(members) < MOST_NEIGHBOURS_TESTED
+        and (offers := np.where(waiting, strength, 0)).max() > critical_z
+    ):
+        members.append(int(offers.argmax()))
+        waiting[members[-1]] = False
+        for first, second in combinations_with_replacement(members, 2):
+            given[:] = False
+            given[members[-1]] = given[first] = given[second] = True
+            _weaken(correlation, factor, left, given, node, count, strength)
+    return strength > critical_z
+
+
+def max_min_skeleton(correlation: Floats, candidates: Graph, count: int, critical_z: float) -> Graph:
+    """The candidate pairs that no small set of other variables separates, seen from both ends."""
+    found = np.array(
+        [_neighbours(correlation, node, row, count, critical_z) for node, row in enumerate(candidates)]
+    )
+    return found & found.T
+
+
+def _toggle_gains(correlation: Floats, parents: Graph, node: int, penalty: float) -> Floats:
+    """What the score gains if each variable joins this node's parents, or leaves them."""
+    factor, left = np.empty_like(correlation), np.empty(len(correlation))
+    depth = _given(correlation, factor, left, parents)
+    present = _cost(left[node], depth, penalty)
+    shared = correlation[node] - factor[:depth, node] @ factor[:depth]
+    after = left[node] - shared**2 / np.where(left > EXPLAINED, left, np.inf)
+    gains = present - np.log(np.maximum(after, EXPLAINED)) - penalty * (depth + 1)
+    for other in np.flatnonzero(parents):
+        rest = parents.copy()
+        rest[other] = False
+        _given(correlation, factor, left, rest)
+        gains[other] = present - _cost(left[node], depth - 1, penalty)
+    return gains
+
+
+def descendants(arcs: Graph) -> Graph:
+    """`[a, b]` is true where a path of arcs leads from a to b."""
+    reach = arcs.astype(np.float32)
+    while not np.array_equal(longer := np.minimum(reach + reach @ reach, 1), reach):
+        reach = longer
+    return reach > 0
+
+
+def hill_climb(correlation: Floats, allowed: Graph, required: Graph, penalty: float) -> Graph:
+    """From the required arcs, add, drop or turn the one arc that gains most, until none gains."""
+    arcs, gains = required.copy(), np.empty(required.shape)
+    changed = list(range(len(arcs)))
+    while True:
+        for node in changed:
+            gains[:, node] = _toggle_gains(correlation, arcs[:, node].copy(), node, penalty)
+        reach = descendants(arcs)
+        detour = arcs.astype(np.float32) @ reach.astype(np.float32) > 0
+        free = arcs & ~required
+        moves = np.stack(
+            [
+                np.where(free | (allowed & ~arcs & ~reach.T), gains, 0),
+                np.where(free & allowed.T & ~detour, gains + gains.T, 0),
+            ]
+        )
+        if moves.max() <= TIE:
+            return arcs
+        turn, parent, child = np.unravel_index(np.argmax(moves > moves.max() - TIE), moves.shape)
+        arcs[parent, child] ^= True
+        arcs[child, parent] = turn
+        changed = [int(parent), int(child)]
+
+
+@kernel
+def _best_parents(
+    correlation: Floats,
+    factor: Floats,
+    node: int,
+    offered: Graph,
+    required: Graph,
+    penalty: float,
+    parents: Graph,
+) -> float:
+    """Fill `parents` by adding the best offered variable while that pays, then dropping any that do not."""
+    left = np.empty(len(correlation))
+    for other in range(len(left)):
+        parents[other] = required[other]
+    depth = _given(correlation, factor, left, parents)
+    worthwhile = 1 - np.exp(-penalty)
+    while True:
+        best, best_share = -1, worthwhile
+        for other in range(len(left)):
+            if offered[other] and not parents[other]:
+                share = _partial_squared(correlation, factor, left, depth, node, other)
+                if share > best_share + TIE:
+                    best, best_share = other, share
+        if best < 0:
+            break
+        _condition(correlation, factor, left, depth, best)
+        parents[best] = True
+        depth += 1
+    return _prune(correlation, node, required, penalty, parents)
+
+
+@kernel
+def _sweep(matrix: Floats, pivot: int, sign: float) -> None:
+    """Gauss-Jordan on one variable of a symmetric matrix: sign 1 makes it a regressor, and -1 undoes that."""
+    inverse = 1 / max(abs(matrix[pivot, pivot]), EXPLAINED) * sign
+    for row in range(len(matrix)):
+        if row != pivot:
+            weight = matrix[row, pivot] * inverse
+            for column in range(len(matrix)):
+                if column != pivot:
+                    matrix[row, column] -= weight * matrix[pivot, column]
+    for other in range(len(matrix)):
+        matrix[other, pivot] = matrix[pivot, other] = matrix[pivot, other] * inverse * sign
+    matrix[pivot, pivot] = -inverse
+
+
+@kernel
+def _prune(correlation: Floats, node: int, required: Graph, penalty: float, parents: Graph) -> float:
+    """Drop the parents that later ones made needless. Gives the node's cost."""
+    members = [other for other in range(len(parents)) if parents[other]]
+    size = len(members)
+    members.append(node)
+    matrix = np.empty((size + 1, size + 1))
+    for row in range(size + 1):
+        for column in range(size + 1):
+            matrix[row, column] = correlation[members[row], members[column]]
+    for place in range(size):
+        _sweep(matrix, place, 1.0)
+    kept = size
+    while True:
+        weakest, least = -1, max(matrix[size, size], EXPLAINED) * np.expm1(penalty)
+        for place in range(size):
+            if parents[members[place]] and not required[members[place]]:
+                rise = -(matrix[place, size] ** 2) / matrix[place, place]
+                if rise < least:
+                    weakest, least = place, rise
+        if weakest < 0:
+            return _cost(matrix[size, size], kept, penalty)
+        _sweep(matrix, weakest, -1.0)
+        parents[members[weakest]] = False
+        kept -= 1
+
+
+def best_predictors(correlation: Floats, node: int, offered: Graph, penalty: float) -> Graph:
+    """Those of the offered variables that pay for their place in a regression of the node."""
+    parents = np.zeros_like(offered)
+    _best_parents(correlation, np.empty_like(correlation), node, offered, parents.copy(), penalty, parents)
+    return parents
+
+
+@kernel
+def _place_costs(
+    correlation: Floats,
+    others: Nodes,
+    node: int,
+    offered: Graph,
+    must_have: Graph,
+    penalty: float,
+    parents: Graph,
+) -> Floats:
+    """The network's cost, but for a constant, with the node before each of the others and after the last.
+
+    Graphs are [child, parent]. `offered` holds what the others may have with the node in first place, what
+    the node may ever have, and an empty last row to work in.
+    """
+    width = len(correlation)
+    factor, costs, passed = np.empty((width, width)), np.empty(width), 0.0
+    mine = offered[width]
+    for place in range(width):
+        costs[place] = passed + _best_parents(
+            correlation, factor, node, mine, must_have[node], penalty, parents
+        )
+        if place < width - 1:
+            other = others[place]
+            theirs, needed = offered[other], must_have[other]
+            with_node = _best_parents(correlation, factor, other, theirs, needed, penalty, parents)
+            if parents[node]:
+                theirs[node] = False
+                passed += (
+                    _best_parents(correlation, factor, other, theirs, needed, penalty, parents) - with_node
+                )
+            mine[other] = offered[node, other]
+    return costs
+
+
+def _moved(
+    correlation: Floats, order: Nodes, node: int, may_have: Graph, must_have: Graph, penalty: float
+) -> Nodes:
+    """The order with one node in its best place, after its required parents and before such children."""
+    others, now = order[order != node], np.argmax(order == node)
+    places = np.argsort(np.r_[node, others])
+    offered = np.vstack([may_have & (places < places[:, None]), np.zeros_like(may_have[0])])
+    offered[node] = may_have[node]
+    costs = _place_costs(correlation, others, node, offered, must_have, penalty, np.zeros_like(may_have[0]))
+    costs[: places[must_have[node]].max(initial=0)] = np.inf
+    costs[places[must_have[:, node]].min(initial=len(order)) :] = np.inf
+    best = costs <= costs.min() + TIE
+    return order if best[now] else np.insert(others, best.argmax(), node)
+
+
+def reorder(correlation: Floats, start: Graph, allowed: Graph, required: Graph, penalty: float) -> Graph:
+    """Improve a network by moving one node at a time to its best place in the order of causes.
+
+    One such move turns many arcs at once, which frees a hill climb that set out the wrong way round and
+    paid for it with false arcs.
+    """
+    may_have, must_have = allowed.T.copy(), required.T.copy()
+    order = np.argsort(descendants(start).sum(axis=0), kind="stable")
+    best, best_cost = start, network_cost(correlation, start, penalty)
+    while True:
+        for node in order.copy():
+            order = _moved(correlation, order, node, may_have, must_have, penalty)
+        arcs = _arcs_of_order(correlation, order, may_have, must_have, penalty)
+        cost = network_cost(correlation, arcs, penalty)
+        if cost > best_cost - TIE:
+            return best
+        best, best_cost = arcs, cost
+
+
+def _arcs_of_order(
+    correlation: Floats, order: Nodes, may_have: Graph, must_have: Graph, penalty: float
+) -> Graph:
+    parents, factor, places = np.zeros_like(may_have), np.empty_like(correlation), np.argsort(order)
+    for node, place in enumerate(places):
+        offered = (places < place) & may_have[node]
+        _best_parents(correlation, factor, node, offered, must_have[node], penalty, parents[node])
+    return parents.T.copy()
+
+
+def network_cost(correlation: Floats, arcs: Graph, penalty: float) -> float:
+    factor, left, total = np.empty_like(correlation), np.empty(len(correlation)), 0.0
+    for node, parents in enumerate(arcs.T.copy()):
+        depth = _given(correlation, factor, left, parents)
+        total += _cost(left[node], depth, penalty)
+    return total
