@@ -68,8 +68,8 @@ class Block:
         """Pass on what became of this block's signals to those that it reads, with `table.report`.
 
         Blocks are called in reverse order, so `table.feedback` of its own signals is already this cycle's,
-        and stays so through the next `step`. Where a block does not override this, the signals that it
-        reads hear nothing from it.
+        and stays so through the next `step`. Where a block does not override this, controllers
+        upstream of it are told to hold still while its signals are ignored.
         """
 
     def restarted(self) -> None:

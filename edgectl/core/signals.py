@@ -2,7 +2,7 @@
 
 from array import array
 from dataclasses import dataclass
-from math import isfinite, nan
+from math import isfinite, isnan, nan
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,6 +28,7 @@ class SignalInfo:
     limits: tuple[float, float] | None = None
     states: tuple[str, ...] = ()  # Names of the values 0, 1, 2 ... where it is a state, such as a phase.
     filtered: bool = False  # A filter may have stood in for a reading that it depends on.
+    steered: bool = False  # Its writer acts on feedback, so blocks that read it pass feedback on.
     ready_after_s: float = 0.0  # How long after a start it may rightly still be missing.
 
 
@@ -46,13 +47,15 @@ class SignalTable:
         self.sampled_s = array("d")  # For inputs only: the time of the cycle that first saw the reading.
         self.feedback = bytearray()
         self.feedback_values = array("d")
+        self.previous = array("d")  # The values at the end of the last cycle, if any formula asks for them.
+        self.keeps_previous = False
 
     def index(self, name: str) -> int:
         """The place of a signal, made on first mention so that blocks can be written in any order."""
         if name not in self.indices:
             self.indices[name] = len(self.infos)
             self.infos.append(SignalInfo(name))
-            for numbers in (self.values, self.sampled_s, self.feedback_values):
+            for numbers in (self.values, self.previous, self.sampled_s, self.feedback_values):
                 numbers.append(nan)
             self.quality.append(BAD)
             self.feedback.append(UNHEARD)
@@ -73,6 +76,7 @@ class SignalTable:
 
     def report(self, index: int, feedback: int, value: float) -> None:
         """Tell a signal's writer what became of it."""
-        if feedback > self.feedback[index]:
+        heard = self.feedback[index]
+        if feedback > heard or (feedback == heard and isnan(self.feedback_values[index])):
             self.feedback[index] = feedback
             self.feedback_values[index] = value

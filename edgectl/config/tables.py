@@ -1,0 +1,198 @@
+"""The tables of a config, apart from devices, blocks and MQTT, whose settings stand beside their code."""
+
+import re
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator, model_validator
+
+from firmware_io import settings as field_settings
+from firmware_io.schema import Duration, Period, Range, Settings
+
+Priority = Literal["low", "medium", "high"]
+
+BYTES_PER_UNIT = {
+    "kb": 10**3,
+    "mb": 10**6,
+    "gb": 10**9,
+    "tb": 10**12,
+    "kib": 2**10,
+    "mib": 2**20,
+    "gib": 2**30,
+}
+
+
+def _parse_size(text: object) -> int:
+    match = re.fullmatch(r"\s*(\d{1,15}(?:\.\d+)?)\s*([A-Za-z]+)\s*", text) if isinstance(text, str) else None
+    if match is None or match[2].lower() not in BYTES_PER_UNIT:
+        raise ValueError('must be a number with a unit (kB, MB, GB, TB, KiB, MiB or GiB), such as "2GB"')
+    size_bytes = int(float(match[1]) * BYTES_PER_UNIT[match[2].lower()])
+    if size_bytes < 10**6:
+        raise ValueError('must be at least "1MB"')
+    return size_bytes
+
+
+Size = Annotated[int, BeforeValidator(_parse_size), WithJsonSchema({"type": "string", "title": "size"})]
+
+
+class ControllerSettings(Settings):
+    """The controller as a whole."""
+
+    name: str
+    """Its name in MQTT topics and logs: letters, digits, `_`, `-` and `.`. A name runs once per machine."""
+    label: str = ""
+    """Its name on the console, in any language."""
+    cycle_s: Period = Field(alias="cycle")
+    """The time between two steps, from 100us to 1h."""
+    resume_within_s: Duration = Field(60.0, alias="resume_within")
+    """After a restart, outputs in auto carry on only if the daemon was down for less than this."""
+    priority: int | None = Field(None, ge=1, le=99)
+    """Real-time (SCHED_FIFO) priority of the control thread. `status` shows whether it took."""
+    cpus: tuple[Annotated[int, Field(ge=0, lt=4096)], ...] = ()
+    """The processors that the control thread may run on."""
+    lock_memory: bool = False
+    """Keep the daemon's memory from being paged out."""
+
+    @field_validator("name")
+    @classmethod
+    def _fits_a_topic(cls, name: str) -> str:
+        if not re.fullmatch(r"\w[\w.-]*", name) or len(name.encode()) > 80:
+            raise ValueError(
+                "must be up to 80 letters, digits, '_', '-' or '.', as it is part of MQTT topics"
+            )
+        return name
+
+    @field_validator("cycle_s")
+    @classmethod
+    def _within_reach(cls, cycle_s: float) -> float:
+        if not 99.9e-6 <= cycle_s <= 3600:
+            raise ValueError('must be from "100us" to "1h"')
+        return cycle_s
+
+
+class JournalSettings(Settings):
+    """The record of every cycle."""
+
+    max_size_bytes: Size = Field(2 * 10**9, alias="max_size")
+    """The most that the journal may take on disk. The oldest cycles go first."""
+
+
+class TagListSettings(Settings):
+    """CSV files with one input or output a row, and a column per key."""
+
+    inputs: tuple[str, ...] = ()
+    """Files of inputs."""
+    outputs: tuple[str, ...] = ()
+    """Files of outputs."""
+
+
+class InputSettings(field_settings.InputSettings):
+    """One reading."""
+
+    quality_alarm: bool = True
+    """Alarm while it is stale or bad. Turn this off for a gauge that is blind between batches."""
+
+
+class OutputSettings(field_settings.OutputPoint):
+    """One valve, or anything else that is written."""
+
+    source: str
+    """The signal that it follows in auto."""
+    limits: Range | None = None
+    """The lowest and highest value in auto and manual. Required, except for a coil."""
+    max_rate: float | None = Field(None, gt=0)
+    """The fastest move, in units per second. A move to `safe` ignores it."""
+    safe: float | Literal["hold"]
+    """Its value after a trip and at a stop. It may lie outside `limits`."""
+    fault_delay_s: Duration = Field(2.0, alias="fault_delay")
+    """How long a fault holds the last value before it trips."""
+    readback: str | None = None
+    """A signal with the valve's position. By default its own register is read."""
+    permit: str | None = None
+    """A signal; while it is not true, the output behaves as in shadow."""
+    start: Literal["shadow", "manual", "auto", "safe"] = "shadow"
+    """Its mode at the very first start."""
+    on_recovery: Literal["stay", "resume"] = "stay"
+    """Whether it goes back to its earlier mode once the cause of a trip has gone."""
+    recovery_delay_s: Duration = Field(5.0, alias="recovery_delay")
+    """How long the cause must have been gone before it resumes."""
+    follow_within: float | None = Field(None, gt=0)
+    """How far `readback` may be from the written value without an alarm. Default: a tenth of `limits`."""
+    follow_delay_s: Duration = Field(60.0, alias="follow_delay")
+    """How long `readback` may be further off than that."""
+
+    @property
+    def reads_own_register(self) -> bool:
+        return self.readback is None
+
+    @property
+    def is_bit(self) -> bool:
+        return self.location.is_bit
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return self.limits or (0.0, 1.0)
+
+
+class InterlockSettings(Settings):
+    """A condition that sends outputs to their safe values."""
+
+    when: str
+    """The condition, on unfiltered signals. It also trips, after `fault_delay`, if one of them is not good."""
+    outputs: tuple[str, ...] = Field(min_length=1)
+    """The outputs that it trips."""
+    value: float | None = None
+    """Where it sends those of its outputs that have `safe = "hold"`."""
+    label: str = ""
+    """What the operator is told, in any language."""
+    priority: Priority = "high"
+    """The priority of its alarm."""
+
+
+class AlarmSettings(Settings):
+    """A condition that needs the operator: `when`, or a `signal` with one or more tests."""
+
+    signal: str | None = None
+    """The signal that is watched."""
+    high: float | None = None
+    """Alarm above this."""
+    low: float | None = None
+    """Alarm below this."""
+    setpoint: str | None = None
+    """The signal that `deviation` is measured from."""
+    deviation: float | None = Field(None, gt=0)
+    """Alarm further than this from `setpoint`."""
+    rate: float | None = Field(None, gt=0)
+    """Alarm on a change, either way, of more than this many units per second."""
+    rate_window_s: Period = Field(10.0, alias="rate_window")
+    """The time over which the rate is taken."""
+    bad: bool = False
+    """Alarm while the signal is stale or bad. Otherwise the alarm keeps its state meanwhile."""
+    when: str | None = None
+    """Alarm while this condition is true."""
+    deadband: float = Field(0.0, ge=0)
+    """How far the signal must come back inside `high`, `low` or `deviation` before the alarm clears."""
+    delay_s: Duration = Field(0.0, alias="delay")
+    """How long the condition must last before the alarm comes."""
+    off_delay_s: Duration = Field(0.0, alias="off_delay")
+    """How long it must have been gone before the alarm clears."""
+    priority: Priority = "medium"
+    """How urgent it is."""
+    suppress_when: str | None = None
+    """A condition, such as a phase, under which the alarm means nothing."""
+    message: str = ""
+    """What the operator is told, in any language."""
+
+    @model_validator(mode="after")
+    def _tests_something(self) -> Self:
+        has_test = self.bad or any(
+            test is not None for test in (self.high, self.low, self.deviation, self.rate)
+        )
+        if (self.when is None) == (self.signal is None) or has_test != (self.signal is not None):
+            raise ValueError("needs either `when`, or `signal` with high, low, deviation, rate or bad")
+        if (self.deviation is None) != (self.setpoint is None):
+            raise ValueError("`deviation` and `setpoint` go together")
+        if self.high is not None and self.low is not None and self.low + 2 * self.deadband >= self.high:
+            raise ValueError("`low` must be below `high`, by more than twice the deadband")
+        if self.deviation is not None and self.deadband >= self.deviation:
+            raise ValueError("`deadband` must be less than `deviation`, or the alarm could never clear")
+        return self

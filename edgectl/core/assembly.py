@@ -1,0 +1,184 @@
+"""Building a controller's parts from its config, checking their wiring and finding the order of blocks."""
+
+from collections.abc import Callable, Iterable
+from graphlib import CycleError, TopologicalSorter
+from typing import TypeVar
+
+from edgectl.config.load import Config
+from edgectl.config.problems import MOST_PROBLEMS_SHOWN, ConfigError, SettingError, dotted, suggestion
+from edgectl.core.block import Block
+from edgectl.core.detectors import ConfiguredAlarm
+from edgectl.core.interlocks import Interlock
+from edgectl.core.outputs import Output
+from edgectl.core.wiring import Shared, Wiring
+from edgectl.errors import InputError
+from firmware_io.settings import stale_after_s
+
+Part = TypeVar("Part")
+PartSettings = TypeVar("PartSettings")
+
+
+class Assembly:
+    """The parts of one controller. Raises ConfigError with everything that is wrong."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.shared = Shared(config.controller.cycle_s, config.source.read)
+        self.table = self.shared.table
+        self.problems = list(config.problems)
+        self.broken = {table.partition(".")[2] for table in config.broken if not table.startswith("devices.")}
+        self.wirings: dict[str, Wiring] = {}
+        self._declare_field_signals()
+        self.blocks = self._build("blocks", config.blocks, self._block)
+        self.interlocks = self._build("interlocks", config.interlocks, Interlock)
+        self.guarding: dict[str, list[Interlock]] = {}
+        for name, interlock in self.interlocks.items():
+            for output in config.interlocks[name].outputs:
+                self.guarding.setdefault(output, []).append(interlock)
+        self.outputs = self._build(
+            "outputs",
+            config.outputs,
+            lambda settings, wiring: Output(settings, wiring, self.guarding.get(wiring.name, [])),
+        )
+        self.alarms = self._build("alarms", config.alarms, ConfiguredAlarm)
+        self._check_names()
+        self.writers = {index: name for name in self.blocks for index in self.wiring_of(name).written}
+        self.order = self._sort_blocks()
+        self._check_alarm_signals()
+        self._prepare_blocks()
+        self._check_interlock_signals()
+        if self.problems:
+            raise ConfigError(self.problems, config.source.file_name)
+
+    def wiring_of(self, block: str) -> Wiring:
+        return self.wirings[f"blocks.{block}"]
+
+    def urgent_blocks(self) -> set[str]:
+        """The blocks that a valve waits for. The others run after the write."""
+        urgent: set[str] = set()
+        waiting = [
+            wiring for path, wiring in self.wirings.items() if path.startswith(("outputs.", "interlocks."))
+        ]
+        while waiting:
+            for name in self._feeders(waiting.pop()):
+                if name not in urgent:
+                    urgent.add(name)
+                    waiting.append(self.wiring_of(name))
+        return urgent
+
+    def _declare_field_signals(self) -> None:
+        """Inputs and then outputs take the first places, so that a frame is copied in with one move."""
+        config = self.config
+        cycle_s = config.controller.cycle_s
+        for name, point in config.inputs.items():
+            info = self.table.infos[self.table.index(name)]
+            info.writer, info.unit, info.label, info.limits = (
+                f"inputs.{name}",
+                point.unit,
+                point.label,
+                point.valid,
+            )
+            if point.device in config.devices:
+                info.ready_after_s = stale_after_s(point, config.devices[point.device], cycle_s)
+        for name, output in config.outputs.items():
+            info = self.table.infos[self.table.index(name)]
+            info.writer, info.unit, info.label = f"outputs.{name}", output.unit, output.label
+            info.limits = output.bounds
+            if output.device in config.devices:
+                info.ready_after_s = 3 * cycle_s + config.devices[output.device].timeout_s
+        for name in config.devices:
+            self.shared.alarms.declare(f"device.{name}", "high")
+
+    def _block(self, settings: object, wiring: Wiring) -> Block:
+        return self.config.block_classes[wiring.name](settings, wiring)
+
+    def _build(
+        self, section: str, tables: dict[str, PartSettings], build: Callable[[PartSettings, Wiring], Part]
+    ) -> dict[str, Part]:
+        parts = {}
+        for name, settings in tables.items():
+            wiring = self.wirings[f"{section}.{name}"] = Wiring(self.shared, section, name)
+            try:
+                parts[name] = build(settings, wiring)
+            except Exception as error:  # A user's block may raise anything.
+                self._refuse(wiring, error)
+        return parts
+
+    def _refuse(self, wiring: Wiring, error: Exception) -> None:
+        self.broken.add(wiring.name)
+        if isinstance(error, SettingError):
+            self.problems.append((dotted(wiring.path, error.key), error.reason))
+        else:
+            reason = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+            self.problems.append((wiring.path, reason))
+
+    def _check_names(self) -> None:
+        if "tag_lists" in self.config.broken:
+            return
+        known = [info.name for info in self.table.infos if info.writer]
+        for wiring in self.wirings.values():
+            for key, index in wiring.mentioned:
+                name = self.table.infos[index].name
+                if not self.table.infos[index].writer and name.partition(".")[0] not in self.broken:
+                    # A search for spellings is slow among thousands of names, and only the first are shown.
+                    worth_a_search = len(self.problems) * len(known) < MOST_PROBLEMS_SHOWN * 500
+                    hint = f"; {suggestion(name, known)}" if worth_a_search else ""
+                    self.problems.append((dotted(wiring.path, key), f"no signal is named {name!r}{hint}"))
+
+    def _feeders(self, wiring: Wiring) -> list[str]:
+        return sorted({self.writers[index] for index in wiring.needed if index in self.writers})
+
+    def _sort_blocks(self) -> list[str]:
+        # Sorted by name first, so that the file's order cannot change a result.
+        graph = {name: self._feeders(self.wiring_of(name)) for name in sorted(self.blocks)}
+        try:
+            return list(TopologicalSorter(graph).static_order())
+        except CycleError as error:
+            loop = error.args[1]
+            reason = f"these blocks need each other: {' -> '.join(loop)}; break the loop with previous(...)"
+            self.problems.append((f"blocks.{loop[0]}", reason))
+            return []
+
+    def _prepare_blocks(self) -> None:
+        for name in self.order:
+            block, wiring = self.blocks[name], self.wiring_of(name)
+            sources = [self.table.infos[index] for index in wiring.needed]
+            if any(not info.writer or info.name.partition(".")[0] in self.broken for info in sources):
+                self.broken.add(name)
+                continue
+            try:
+                block.prepare(wiring)
+            except Exception as error:
+                self._refuse(wiring, error)
+            settings = self.config.blocks[name]
+            for info in (self.table.infos[index] for index in wiring.written):
+                info.ready_after_s = block.warm_up_s + max(
+                    (one.ready_after_s for one in sources), default=0.0
+                )
+                info.filtered |= block.passes_readings and any(one.filtered for one in sources)
+                if info.name == name:
+                    info.unit, info.label = settings.unit or info.unit, settings.label or info.label
+
+    def _filtered_mentions(self, wirings: Iterable[Wiring]) -> list[tuple[str, str]]:
+        infos = self.table.infos
+        return [
+            (dotted(wiring.path, key), infos[index].name)
+            for wiring in wirings
+            for key, index in wiring.mentioned
+            if infos[index].filtered and key in ("when", "signal")
+        ]
+
+    def _check_alarm_signals(self) -> None:
+        # Before blocks pass the mark on, so a soft sensor on filtered inputs may have an alarm.
+        watched = [name for name, alarm in self.alarms.items() if not alarm.settings.bad]
+        for key, name in self._filtered_mentions(self.wirings[f"alarms.{name}"] for name in watched):
+            self.problems.append(
+                (key, f"{name} is filtered, which can hide an excursion; watch the raw signal")
+            )
+
+    def _check_interlock_signals(self) -> None:
+        for key, name in self._filtered_mentions(
+            self.wirings[f"interlocks.{name}"] for name in self.interlocks
+        ):
+            reason = f"{name} comes through a filter, which can hide an excursion; use the raw signal"
+            self.problems.append((key, reason))

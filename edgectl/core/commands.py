@@ -1,0 +1,103 @@
+"""Carrying out what operators and programs ask for."""
+
+from typing import Any
+
+from edgectl.config.problems import suggestion
+from edgectl.core.alarms import LONGEST_SHELVING_S
+from edgectl.core.frame import MANUAL, MODES, Command, Event
+from edgectl.core.outputs import Output
+from edgectl.core.settable import Settable, number_refusal
+from edgectl.core.wiring import Shared
+
+
+class ManualValue(Settable):
+    """An output's value in manual."""
+
+    def __init__(self, output: Output) -> None:
+        self.output = output
+
+    def refusal(self, value: float | str, age_s: float) -> str | None:
+        output = self.output
+        if output.mode != MANUAL:
+            return f"it is in {MODES[output.mode]}; put it in manual first"
+        if not output.permitted:
+            return f"its permit, {output.settings.permit}, is not true"
+        if output.settings.is_bit and value not in (0, 1):
+            return "a coil takes 0 or 1"
+        return number_refusal(value, output.settings.bounds)
+
+    def apply(self, value: float, age_s: float) -> None:
+        self.output.manual_value = value
+
+    def describe(self) -> dict[str, Any]:
+        return {"type": "manual", "limits": self.output.settings.bounds, "unit": self.output.settings.unit}
+
+
+class CommandDesk:
+    def __init__(self, shared: Shared, outputs: dict[str, Output]) -> None:
+        self.shared = shared
+        self.outputs = outputs
+        self.places = {name: place for place, name in enumerate(outputs)}
+        shared.settables.update({name: ManualValue(output) for name, output in outputs.items()})
+
+    def concerns_outputs(self, command: Command) -> bool:
+        """Such a command waits until this cycle's signals and interlocks are known."""
+        return command.verb in ("mode", "set") and any(name in self.outputs for name in command.targets)
+
+    def carry_out(self, command: Command, output_status: bytearray) -> str | None:
+        """Do all of it and return None, or none of it and return why. Either way it is recorded."""
+        refusals = (self._refusal(command, *target, output_status) for target in command.targets.items())
+        refusal = next(filter(None, refusals), None)
+        if not command.targets and command.verb != "ack":
+            refusal = f"{command.verb} names nothing"
+        self.shared.events.append(_record(command, refusal))
+        if refusal is None:
+            for name, value in command.targets.items():
+                self._apply(command, name, value)
+            if not command.targets:
+                for alarm in self.shared.alarms.noted.values():
+                    alarm.acknowledge()
+        return refusal
+
+    def _refusal(self, command: Command, name: str, value: Any, output_status: bytearray) -> str | None:
+        if command.verb == "set":
+            return self._set_refusal(name, value, command.age_s)
+        if command.verb == "mode":
+            if name not in self.outputs:
+                return f"no output is named {name!r}; {suggestion(name, self.outputs)}"
+            if value not in MODES:
+                return f"{value!r} is not a mode; {suggestion(str(value), MODES)}"
+            return self.outputs[name].mode_refusal(MODES.index(value), output_status[self.places[name]])
+        if command.verb == "shelve" and (value is None or number_refusal(value, (0, LONGEST_SHELVING_S))):
+            return "an alarm can be shelved for up to 24 hours"
+        return self.shared.alarms.unknown(name)
+
+    def _set_refusal(self, name: str, value: float | str | None, age_s: float) -> str | None:
+        if name not in self.shared.settables:
+            return f"{name!r} cannot be set; {suggestion(name, self.shared.settables)}"
+        reason = "it needs a value" if value is None else self.shared.settables[name].refusal(value, age_s)
+        return f"{name}: {reason}" if reason else None
+
+    def _apply(self, command: Command, name: str, value: Any) -> None:
+        if command.verb == "set":
+            self.shared.settables[name].apply(
+                value if isinstance(value, str) else float(value), command.age_s
+            )
+        elif command.verb == "mode":
+            self.outputs[name].enter(MODES.index(value), f"commanded by {command.origin}")
+        elif command.verb == "shelve":
+            self.shared.alarms.alarms[name].shelve(float(value))
+        else:
+            self.shared.alarms.alarms[name].acknowledge()
+
+
+def _record(command: Command, refusal: str | None) -> Event:
+    words = [
+        name if value is None else f"{name} = {value if isinstance(value, str) else format(value, '.10g')}"
+        for name, value in command.targets.items()
+    ]
+    message = f"{command.verb} {', '.join(words) or 'all'}, from {command.origin}"
+    name = next(iter(command.targets), command.verb)
+    if refusal is None:
+        return Event("command", name, "done", message)
+    return Event("command", name, "refused", f"{message}: {refusal}")

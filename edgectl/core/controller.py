@@ -1,0 +1,187 @@
+"""The step: a frame in, a result out, and nothing else read or touched."""
+
+from array import array
+from dataclasses import replace
+from math import nan
+from typing import Any
+
+from edgectl.config.load import Config
+from edgectl.core import memory
+from edgectl.core.assembly import Assembly
+from edgectl.core.block import Tick
+from edgectl.core.commands import CommandDesk
+from edgectl.core.description import describe
+from edgectl.core.detectors import OverrunWatch, QualityWatch
+from edgectl.core.frame import AUTO, Frame, Result
+from edgectl.core.schedule import Schedule
+
+
+class Controller:
+    """One config, running. Building it loads and warms up every model, or raises ConfigError."""
+
+    state = ("time_s", "started_s", "event_count", "tripped")
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.assembly = assembly = Assembly(config)
+        self.table = assembly.table
+        self.blocks = assembly.blocks
+        self.outputs = assembly.outputs
+        self.alarms = assembly.shared.alarms
+        self.settables = assembly.shared.settables
+        self.schedule = Schedule(assembly)
+        self.desk = CommandDesk(assembly.shared, self.outputs)
+        self.quality_watch = QualityWatch(config, self.table, self.alarms)
+        self.overrun_watch = OverrunWatch(config.controller.cycle_s, self.alarms)
+        self.time_s: float | None = None  # Of the last step.
+        self.started_s: float | None = None
+        self.event_count = 0
+        self.tripped: list[str] = []
+
+        self._events = assembly.shared.events
+        self._tick = Tick()
+        self._interlocks = list(assembly.interlocks.values())
+        self._numbered_outputs = list(enumerate(self.outputs.values()))
+        self._with_readback = [output for output in self.outputs.values() if output.readback >= 0]
+        self._no_feedback = bytes(len(self.table.infos))
+        self._trip_alarm = self.alarms.declare("trip", "high")
+        self._field_count = len(config.inputs) + len(config.outputs)
+        demands = array("d", [nan]) * len(self.outputs)
+        modes = bytearray(output.mode for output in self.outputs.values())
+        self._result = Result(self.table.values, self.table.quality, demands, modes)
+
+    def new_frame(self) -> Frame:
+        return Frame.empty(len(self.config.inputs), len(self.config.outputs))
+
+    def step(self, frame: Frame) -> Result:
+        self.decide(frame)
+        return self.review(frame)
+
+    def decide(self, frame: Frame) -> Result:
+        """The first half of a step: all that the valves wait for. Its `demands` and `modes` are final."""
+        tick, table, result = self._tick, self.table, self._result
+        last_s = self.time_s
+        tick.time_s = self.time_s = frame.time_s
+        tick.dt_s = self.config.controller.cycle_s if last_s is None else frame.time_s - last_s
+        tick.wall_s = frame.wall_s
+        self.alarms.time_s, self.alarms.wall_s = frame.time_s, frame.wall_s
+        count = self._field_count
+        if table.keeps_previous:
+            table.previous[:] = table.values
+        if count:
+            table.values[:count] = frame.values
+            table.quality[:count] = frame.quality
+            table.sampled_s[:count] = frame.sampled_s
+        for output in self._with_readback:
+            output.show_readback()
+        if frame.events:
+            self._events += frame.events
+        if frame.commands:
+            result.refusals = [None] * len(frame.commands)
+            self._obey(frame, for_outputs=False)
+        self.schedule.run(self.schedule.before_write, tick)
+        for interlock in self._interlocks:
+            interlock.check()
+        if frame.commands:
+            self._obey(frame, for_outputs=True)
+        demands, modes, status = result.demands, result.modes, frame.output_status
+        for place, output in self._numbered_outputs:
+            demands[place] = output.demand(tick, status[place])
+            modes[place] = output.mode
+        return result
+
+    def review(self, frame: Frame) -> Result:
+        """The second half: the other blocks, feedback to controllers, alarms and events."""
+        result = self._result
+        for place, output in self._numbered_outputs:
+            output.review(frame.time_s, result.demands[place])
+        self.schedule.run(self.schedule.after_write, self._tick)
+        self.table.feedback[:] = self._no_feedback
+        for _, output in self._numbered_outputs:
+            output.feed_back()
+        self.schedule.feed_back()
+        self._watch(frame)
+        if result.refusals and not frame.commands:
+            result.refusals = []
+        if self._events or result.events:
+            self._number_events()
+        return result
+
+    def _obey(self, frame: Frame, *, for_outputs: bool) -> None:
+        for place, command in enumerate(frame.commands):
+            if self.desk.concerns_outputs(command) == for_outputs:
+                self._result.refusals[place] = self.desk.carry_out(command, frame.output_status)
+
+    def _watch(self, frame: Frame) -> None:
+        if self.started_s is None:
+            self.started_s = frame.time_s
+        running_s = frame.time_s - self.started_s
+        for notice in frame.notices:
+            self.alarms.declare(notice.name, "high").switch(notice.message if notice.active else None)
+        for interlock in self._interlocks:
+            interlock.update_alarm()
+        for alarm in self.assembly.alarms.values():
+            alarm.check(frame.time_s, running_s)
+        self.quality_watch.check(frame.time_s, running_s, bool(frame.notices))
+        self.overrun_watch.check(frame.time_s, frame.missed_cycles)
+        # A mode never changes without an event.
+        if self._events:
+            self._watch_trips()
+        if self.alarms.noted:
+            self.alarms.tidy()
+
+    def _watch_trips(self) -> None:
+        """All trips share one alarm, which sounds again for each new one."""
+        tripped = [name for name, output in self.outputs.items() if output.trip]
+        again = self.tripped and not set(tripped) <= set(self.tripped)
+        causes = [f"{name} tripped: {self.outputs[name].trip}" for name in tripped[:5]]
+        more = f"; and {len(tripped) - 5} more" if len(tripped) > 5 else ""
+        self._trip_alarm.switch("; ".join(causes) + more or None)
+        if again:
+            self._trip_alarm.annunciate()
+        self.tripped = tripped
+
+    def _number_events(self) -> None:
+        first = self.event_count + 1
+        self._result.events = [replace(event, seq=seq) for seq, event in enumerate(self._events, first)]
+        self.event_count += len(self._events)
+        self._events.clear()
+
+    def stop_demands(self) -> "array[float]":
+        return array("d", [output.stop_demand() for output in self.outputs.values()])
+
+    def describe(self) -> dict[str, Any]:
+        return describe(self)
+
+    def snapshot(self, *, learned: bool = True) -> dict[str, Any]:
+        """A copy of everything that changes, between two steps."""
+        return memory.snapshot(self, learned=learned)
+
+    def restore(self, snapshot: dict[str, Any]) -> None:
+        """Take over a snapshot, or part of one, by name. What no longer fits the config is left out."""
+        memory.restore(self, snapshot)
+
+    def reloaded(self) -> None:
+        """After `restore` from another config: new blocks and links get their time to warm up."""
+        self.started_s = None
+        for output in self.outputs.values():
+            if output.fault_since_s is None and not output.starting:
+                output.starting, output.started_s = True, None
+        self._watch_trips()
+
+    def restarted(self, why_not_auto: str | None, time_s: float) -> None:
+        """After `restore` from an earlier run. `time_s` is that of the first frame to come."""
+        self.time_s = time_s - self.config.controller.cycle_s
+        self.started_s = None
+        self.event_count = 0
+        self.quality_watch.due_s.clear()
+        self.table.feedback[:] = self._no_feedback
+        for block in self.blocks.values():
+            block.restarted()
+        for output in self.outputs.values():
+            output.restarted()
+            if why_not_auto and output.resume_mode == AUTO:
+                output.resume_mode = None
+            if why_not_auto and output.mode == AUTO:
+                output.trip_to_safe(why_not_auto, may_resume=False)
+        self._watch_trips()

@@ -1,0 +1,50 @@
+"""What a subscriber needs to know about a controller: the body of `meta`."""
+
+from typing import TYPE_CHECKING, Any
+
+from edgectl.core.signals import SignalInfo
+
+if TYPE_CHECKING:
+    from edgectl.core.controller import Controller
+
+
+def describe(controller: "Controller") -> dict[str, Any]:
+    config = controller.config
+    return {
+        "name": config.controller.name,
+        "label": config.controller.label,
+        "cycle_s": config.controller.cycle_s,
+        "signals": {info.name: _signal(info) for info in controller.table.infos},
+        "settable": {name: settable.describe() for name, settable in controller.settables.items()},
+        "inputs": {name: {"device": point.device} for name, point in config.inputs.items()},
+        "blocks": {
+            name: {"kind": config.blocks[name].kind, "label": config.blocks[name].label, **block.describe()}
+            for name, block in controller.blocks.items()
+        },
+        "outputs": {
+            name: {
+                **output.model_dump(include={"device", "source", "max_rate", "safe", "readback", "permit"}),
+                "limits": output.bounds,
+            }
+            for name, output in config.outputs.items()
+        },
+        "interlocks": {
+            name: {"when": interlock.when, "outputs": interlock.outputs}
+            for name, interlock in config.interlocks.items()
+        },
+        "alarms": {
+            name: alarm.model_dump(include={"signal", "high", "low", "priority", "message"})
+            for name, alarm in config.alarms.items()
+        },
+        "display": config.display.model_dump(mode="json"),
+    }
+
+
+def _signal(info: SignalInfo) -> dict[str, Any]:
+    return {
+        "unit": info.unit,
+        "label": info.label,
+        "limits": info.limits,
+        "states": info.states,
+        "writer": info.writer,
+    }

@@ -1,0 +1,167 @@
+"""What decides that an alarm's condition stands."""
+
+from math import inf, isnan
+
+from edgectl.config.load import Config
+from edgectl.config.tables import AlarmSettings
+from edgectl.core.alarms import AlarmBoard
+from edgectl.core.signals import SignalTable
+from edgectl.core.wiring import Wiring
+from firmware_io.quality import STALE
+
+# Sums of cycles carry rounding, which must not make a delay one cycle longer.
+TIME_TOLERANCE_S = 1e-6
+
+
+class ConfiguredAlarm:
+    """One table under [alarms]."""
+
+    state = ("changing_since_s", "history")
+    RATE_POINTS = 8
+
+    def __init__(self, settings: AlarmSettings, wiring: Wiring) -> None:
+        self.settings = settings
+        self.table = wiring.table
+        self.alarm = wiring.shared.alarms.declare(wiring.name, settings.priority)
+        self.signal = wiring.reads("signal", settings.signal) if settings.signal is not None else -1
+        self.setpoint = wiring.reads("setpoint", settings.setpoint) if settings.setpoint is not None else -1
+        self.when = wiring.expression("when", settings.when) if settings.when is not None else None
+        suppress_when = settings.suppress_when
+        self.suppress_when = wiring.expression("suppress_when", suppress_when) if suppress_when else None
+        self.changing_since_s: float | None = None
+        self.history: list[list[float]] = []  # Times and values across the rate window.
+
+    def check(self, time_s: float, running_s: float) -> None:
+        if self.suppress_when is not None:
+            self.alarm.suppress(self.suppress_when.holds())
+        active = self.alarm.reason is not None
+        finding = self._finding(time_s, running_s, active)
+        if finding is None or bool(finding) == active:
+            self.changing_since_s = None
+            return
+        if self.changing_since_s is None:
+            self.changing_since_s = time_s
+        delay_s = self.settings.off_delay_s if active else self.settings.delay_s
+        if time_s - self.changing_since_s >= delay_s - TIME_TOLERANCE_S:
+            self.changing_since_s = None
+            message = f"{self.settings.message} ({finding})" if self.settings.message else finding
+            self.alarm.switch(message if finding else None)
+
+    def _finding(self, time_s: float, running_s: float, active: bool) -> str | None:
+        """What is wrong, "" if nothing is, or None if that cannot be told."""
+        if self.when is not None:
+            truth = self.when.value()
+            return None if isnan(truth) else self.when.text if truth else ""
+        value, info = self.table.values[self.signal], self.table.infos[self.signal]
+        if isnan(value):
+            self.history.clear()
+            overdue = self.settings.bad and running_s >= info.ready_after_s
+            return f"{info.name} has no good value" if overdue else None
+        too_fast = self._too_fast(time_s, value) if self.settings.rate is not None else ""
+        finding = self._out_of_bounds(value, self.settings.deadband if active else 0.0) or too_fast
+        if finding:
+            return f"{info.name} is {finding}"
+        return None if self.setpoint >= 0 and isnan(self.table.values[self.setpoint]) else ""
+
+    def _out_of_bounds(self, value: float, deadband: float) -> str:
+        settings = self.settings
+        if settings.high is not None and value > settings.high - deadband:
+            return f"{value:.5g}, above {settings.high:g}"
+        if settings.low is not None and value < settings.low + deadband:
+            return f"{value:.5g}, below {settings.low:g}"
+        if settings.deviation is not None:
+            setpoint = self.table.values[self.setpoint]
+            if abs(value - setpoint) > settings.deviation - deadband:
+                return f"{value:.5g}, more than {settings.deviation:g} from its setpoint {setpoint:.5g}"
+        return ""
+
+    def _too_fast(self, time_s: float, value: float) -> str:
+        window_s, history = self.settings.rate_window_s, self.history
+        if not history or time_s - history[-1][0] >= window_s / self.RATE_POINTS:
+            history.append([time_s, value])
+        while len(history) > 1 and time_s - history[1][0] >= window_s - TIME_TOLERANCE_S:
+            del history[0]
+        then_s, then = history[0]
+        rate = (value - then) / max(time_s - then_s, window_s)
+        return f"changing by {rate:.3g} a second" if abs(rate) > (self.settings.rate or inf) else ""
+
+
+class QualityWatch:
+    """Alarms for inputs that stay stale or bad. It looks at single inputs only when a quality has changed."""
+
+    # Past this many on one device they share an alarm, as a flood helps nobody.
+    MOST_SINGLE_ALARMS = 8
+
+    def __init__(self, config: Config, table: SignalTable, board: AlarmBoard) -> None:
+        self.table = table
+        self.board = board
+        self.inputs = list(config.inputs.values())
+        self.delay_s = max(2.0, 2 * config.controller.cycle_s)
+        self.seen = bytearray(len(self.inputs))
+        self.due_s: dict[str, float] = {}  # For each input that is not usable, when its alarm is due.
+        self.next_due_s = -inf
+        self.raised: list[str] = []
+
+    state = ("due_s", "raised")
+
+    def check(self, time_s: float, running_s: float, devices_changed: bool) -> None:
+        if not self.table.quality.startswith(self.seen) or self.next_due_s == -inf:
+            self._note_changes(time_s, running_s)
+        elif time_s < self.next_due_s and not devices_changed:
+            return
+        by_device: dict[str, list[str]] = {}
+        for name, due_s in self.due_s.items():
+            index = self.table.indices[name]
+            device = self.inputs[index].device
+            if self.board.alarms[f"device.{device}"].reason is not None:
+                self.due_s[name] = inf
+            elif due_s == inf:
+                # Its device is back, and it may take a poll period to be read again.
+                self.due_s[name] = time_s + self.delay_s + self.table.infos[index].ready_after_s
+            elif time_s >= due_s:
+                by_device.setdefault(device, []).append(name)
+        self.next_due_s = min((due_s for due_s in self.due_s.values() if due_s > time_s), default=inf)
+        self._switch(by_device)
+
+    def _note_changes(self, time_s: float, running_s: float) -> None:
+        self.seen = self.table.quality[: len(self.inputs)]
+        earlier, self.due_s = self.due_s, {}
+        for index in (self.table.arrays()[1][: len(self.inputs)] >= STALE).nonzero()[0].tolist():
+            info = self.table.infos[index]
+            if self.inputs[index].quality_alarm:
+                due_s = time_s + self.delay_s + max(0.0, info.ready_after_s - running_s)
+                self.due_s[info.name] = earlier.get(info.name, due_s)
+
+    def _switch(self, by_device: dict[str, list[str]]) -> None:
+        reasons = {}
+        for device, names in by_device.items():
+            if len(names) > self.MOST_SINGLE_ALARMS:
+                reasons[f"device.{device}.inputs"] = (
+                    f"{len(names)} inputs have no good value, first {names[0]}"
+                )
+            else:
+                reasons |= {f"{name}.quality": f"{name} has no good value" for name in names}
+        for name in [*self.raised, *reasons]:
+            self.board.declare(name, "medium").switch(reasons.get(name))
+        self.raised = list(reasons)
+
+
+class OverrunWatch:
+    """One alarm for a spell of missed cycles."""
+
+    state = ("missed", "last_s")
+
+    def __init__(self, cycle_s: float, board: AlarmBoard) -> None:
+        self.alarm = board.declare("overrun", "low")
+        self.quiet_s = max(60.0, 100 * cycle_s)
+        self.missed = 0
+        self.last_s = 0.0
+
+    def check(self, time_s: float, missed_cycles: int) -> None:
+        if missed_cycles:
+            self.missed += missed_cycles
+            self.last_s = time_s
+            self.alarm.switch(f"{self.missed} cycle{'s were' if self.missed > 1 else ' was'} missed")
+        elif self.missed and time_s - self.last_s >= self.quiet_s:
+            self.missed = 0
+            self.alarm.switch(None)

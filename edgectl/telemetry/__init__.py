@@ -1,0 +1,1 @@
+"""Publishing over MQTT, and taking commands from it."""

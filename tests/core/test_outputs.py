@@ -1,0 +1,211 @@
+import math
+
+import pytest
+
+from edgectl.core.snapshot import decode, encode
+from firmware_io.quality import READ
+from tests.core.rig import Rig
+
+CONFIG = """
+[controller]
+name = "tank"
+cycle = "100ms"
+[devices.rio]
+url = "modbus+tcp://127.0.0.1:5020"
+[inputs.level]
+device = "rio"
+register = "input:0"
+[inputs.wanted]
+device = "rio"
+register = "input:1"
+stale_after = "1s"
+[inputs.other]
+device = "rio"
+register = "input:2"
+[outputs.valve]
+device = "rio"
+register = "holding:100"
+source = "wanted"
+limits = [10, 90]
+max_rate = 20.0
+safe = 0
+start = "auto"
+[interlocks.full]
+when = "level > 48"
+outputs = ["valve"]
+"""
+
+
+def rig(**keys):
+    value = keys.pop("value", None)
+    overrides = {f"outputs.valve.{key}": setting for key, setting in keys.items()}
+    made = Rig(CONFIG, overrides={**overrides, "interlocks.full.value": value})
+    made.registers["valve"] = 40.0
+    made.readings.update(level=20.0, wanted=50.0, other=1.0)
+    return made
+
+
+def running(**keys):
+    made = rig(**keys)
+    made.step(20)
+    made.writes["valve"].clear()
+    return made
+
+
+def test_auto_moves_from_the_read_back_at_its_rate_up_to_its_limit():
+    tank = rig()
+    tank.step(40, wanted=200.0)
+    assert tank.writes["valve"][:3] == [42, 44, 46]
+    assert tank.writes["valve"][-1] == 90
+
+
+def test_a_valve_found_outside_its_limits_comes_back_at_its_rate():
+    tank = rig()
+    tank.registers["valve"] = 0.0
+    tank.step(10, wanted=-5.0)
+    assert tank.writes["valve"][:6] == [2, 4, 6, 8, 10, 10]
+
+
+def test_shadow_writes_nothing_and_only_reports_a_trip():
+    tank = rig(start="shadow")
+    tank.step(5)
+    assert (tank["valve"], tank["valve.proposed"]) == (40, 50)
+    tank.step(50, level=49.0)
+    assert "shadow" in tank.mode("valve", "safe")
+    assert tank.writes["valve"] == []
+    assert math.isnan(tank.controller.stop_demands()[0])
+    assert [event.state for event in tank.events if event.kind == "trip"] == ["reported"]
+
+
+def test_an_interlock_trips_at_once_and_only_a_mode_command_clears_it():
+    tank = running()
+    tank.step(level=49.0)
+    assert tank.writes["valve"] == [0]
+    assert "interlock full" in tank.mode("valve", "auto")
+    tank.step(100, level=20.0)
+    assert tank.command("ack", {}) is None
+    assert set(tank.writes["valve"]) == {0}
+    assert tank.mode("valve", "auto") is None
+    assert tank.writes["valve"][-1] == 2
+    assert "trip" not in tank.alarms()
+
+
+@pytest.mark.parametrize("lost", ["wanted", "level"])
+def test_a_lost_signal_holds_for_the_fault_delay_and_then_trips(lost):
+    tank = running()
+    tank.step(21, **{lost: None})
+    assert tank.writes["valve"] == [50] * 20 + [0]
+
+
+def test_an_interlock_with_no_answer_counts_as_a_fault():
+    tank = Rig(CONFIG, overrides={"interlocks.full.when": "level / other > 48"})
+    tank.step(20, level=1.0, wanted=50.0, other=1.0)
+    tank.step(21, other=0.0)
+    assert tank.mode_of("valve") == "safe"
+
+
+def test_failing_writes_trip_and_block_the_way_back():
+    tank = running()
+    tank.refusing.add("valve")
+    tank.step(20)
+    assert tank.mode_of("valve") == "auto"
+    tank.step(2)
+    assert "writes are failing" in tank.mode("valve", "auto")
+    tank.refusing.clear()
+    tank.step(2)
+    assert tank.mode("valve", "auto") is None
+
+
+def test_manual_starts_where_the_valve_is_and_ignores_a_bad_source():
+    tank = running()
+    assert "manual first" in tank.set("valve", 60)
+    tank.mode("valve", "manual")
+    tank.step(50, wanted=None)
+    assert set(tank.writes["valve"]) == {50}
+    assert "outside its limits" in tank.set("valve", 95)
+    tank.set("valve", 53)
+    tank.step()
+    assert tank.writes["valve"][-2:] == [52, 53]
+
+
+def test_resume_waits_for_the_recovery_delay_but_never_follows_a_commanded_safe():
+    tank = running(on_recovery="resume")
+    tank.step(level=49.0)
+    tank.step(50, level=20.0)
+    assert tank.mode_of("valve") == "safe"
+    tank.step()
+    assert tank.mode_of("valve") == "auto"
+    tank.step(level=49.0)
+    tank.mode("valve", "safe")
+    tank.step(200, level=20.0)
+    assert tank.mode_of("valve") == "safe"
+
+
+def test_hold_repeats_the_last_value_unless_an_interlock_names_one():
+    tank = running(safe="hold", value=5.0)
+    tank.step(30, wanted=None)
+    assert (tank.mode_of("valve"), set(tank.writes["valve"])) == ("safe", {50})
+    assert math.isnan(tank.controller.stop_demands()[0])
+    tank.step(level=49.0)
+    tank.step(level=20.0)
+    assert tank.writes["valve"][-2:] == [5, 5]
+
+
+def test_after_a_reconnect_it_moves_on_from_what_the_device_holds():
+    tank = running()
+    tank.registers["valve"], tank.status["valve"] = 20.0, READ
+    tank.step(3)
+    assert tank.writes["valve"] == [22, 24]
+
+
+def test_without_a_read_back_only_safe_is_written():
+    tank = rig()
+    tank.status["valve"] = 0
+    tank.step(60)
+    assert set(tank.writes["valve"]) == {0}
+
+
+def test_at_start_signals_get_their_stale_time_before_the_fault_delay_counts():
+    tank = rig()
+    tank.step(30, wanted=None)
+    assert tank.writes["valve"] == []
+    tank.step()
+    assert tank.writes["valve"] == [0]
+
+
+def test_without_its_permit_it_behaves_as_in_shadow():
+    tank = running(permit="other")
+    tank.step(50, other=0.0, level=49.0)
+    assert tank.writes["valve"] == []
+    assert math.isnan(tank.controller.stop_demands()[0])
+    tank.registers["valve"], tank.status["valve"] = 70.0, READ
+    tank.step(2, level=20.0)
+    tank.step(other=1.0)
+    assert tank.writes["valve"] == [68]
+
+
+def test_a_valve_that_does_not_follow_alarms():
+    tank = rig(readback="other", follow_delay="1s")
+    tank.step(12, other=40.0, wanted=70.0)
+    assert tank.writes["valve"][0] == 42
+    assert "valve.not_following" not in tank.alarms()
+    tank.step(10)
+    assert tank.alarms()["valve.not_following"] == "active"
+
+
+@pytest.mark.parametrize(("why_not", "mode"), [(None, "auto"), ("down too long", "safe")])
+def test_a_restart_keeps_auto_only_if_it_may(why_not, mode):
+    before = running(start="shadow", on_recovery="resume")
+    before.mode("valve", "auto")
+    after = rig(start="shadow", on_recovery="resume")
+    after.controller.restore(decode(encode(before.controller.snapshot())))
+    after.controller.restarted(why_not, 0.1)
+    after.step(200)
+    assert after.mode_of("valve") == mode
+
+
+def test_a_command_is_carried_out_whole_or_not_at_all():
+    tank = running()
+    assert "did you mean 'valve'" in tank.command("mode", {"valve": "manual", "valv": "manual"})
+    assert tank.mode_of("valve") == "auto"
+    assert (tank.events[-1].state, "from test" in tank.events[-1].message) == ("refused", True)
