@@ -8,11 +8,12 @@ from onnx.compose import add_prefix
 from edgectl.errors import InputError
 from edgectl.learn.graph import Graph
 from edgectl.models.card import Card, Variable
+from edgectl.models.predictor import Predictor
 from edgectl.models.store import StoredModel
 
 
 def chain_models(links: Sequence[tuple[str, StoredModel]]) -> bytes:
-    """One ONNX model of (name for errors, model) pairs. It gives every link's targets, the last link's first."""
+    """One model of (name for errors, model) pairs. It gives all their targets, the last link's first."""
     cards = [_card(name, model) for name, model in links]
     inputs = _outside_inputs([name for name, _ in links], cards)
     lags = max(card.lags for card in cards)
@@ -100,3 +101,10 @@ def _embed(graph: Graph, model: StoredModel, prefix: str, window: str) -> str:
     graph.nodes += [onnx.helper.make_node("Identity", [window], [link.input[0].name]), *link.node]
     graph.constants += link.initializer
     return str(link.output[0].name)
+
+
+def describe_model(content: bytes) -> str:
+    """What it gives from what, as onnxruntime finds it. Raises ModelError if that cannot run it."""
+    predictor = Predictor(content)
+    outputs, inputs = (", ".join(v.name for v in side) for side in (predictor.outputs, predictor.inputs))
+    return f"{outputs} from {inputs}"

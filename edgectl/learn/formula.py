@@ -174,8 +174,8 @@ class _Translation:
             return self.graph.op(EXTREMES[function], *arguments)
         if function not in FUNCTIONS or len(arguments) != 1:
             raise InputError(
-                f"{function}() is not known with {len(arguments)} arguments: {', '.join(FUNCTIONS)} take one, "
-                "min and max several"
+                f"{function}() is not known with {len(arguments)} arguments: {', '.join(FUNCTIONS)} take "
+                "one, min and max several"
             )
         result = self.graph.op(FUNCTIONS[function], *arguments)
         return self.graph.op("Div", result, log(10)) if function == "log10" else result

@@ -83,8 +83,8 @@ def _choose_terms(samples: Samples) -> list[Term]:
         terms = [term for term, *uses in zip(terms, *useful, strict=False) if not term.lag or any(uses)]
     if len(terms) + len(samples.targets) > MOST_NODES:
         raise InputError(
-            f"a network has at most {MOST_NODES} nodes, picked from {MOST_LAGGED_TERMS} lagged terms, and this "
-            f"one would have {len(terms) + len(samples.targets)}: use fewer with --inputs or --lags"
+            f"a network has at most {MOST_NODES} nodes, picked from {MOST_LAGGED_TERMS} lagged terms, and "
+            f"this one would have {len(terms) + len(samples.targets)}: use fewer with --inputs or --lags"
         )
     return terms
 

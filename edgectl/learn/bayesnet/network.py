@@ -32,7 +32,7 @@ class Network:
     screened: Graph  # The pairs that the distance test found dependent.
 
     def predict(self, node: int, given: Sequence[int]) -> Prediction:
-        """The node's distribution when the given nodes are known, be they parents, children or further off."""
+        """The node's distribution given other nodes, be they parents, children or further off."""
         spread_through = np.linalg.inv(np.eye(len(self.noise)) - self.weights)
         covariance = spread_through.T @ (self.noise[:, None] * spread_through)
         known = list(given)

@@ -1,4 +1,4 @@
-"""`edgectl train pnn`: a probabilistic neural network, which classifies by Parzen densities and least risk."""
+"""`edgectl train pnn`: a probabilistic neural network, a classifier by Parzen densities and least risk."""
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat

@@ -66,7 +66,7 @@ class _CrossValidation:
 
 
 def tune_spreads(z: Floats, classes: Indices, per_input: bool) -> Tuning:
-    """The best common spread on a grid, then a descent from there, which widens inputs that only add noise."""
+    """The best common spread on a grid, then a descent, which widens inputs that only add noise."""
     validation, width = _CrossValidation(z, classes), z.shape[1]
     scores = [validation.score(np.full(width, spread)) for spread in COMMON_SPREADS]
     curve = np.array([(loss / len(validation.z), accuracy) for loss, _, accuracy in scores])
