@@ -1,0 +1,126 @@
+"""One valve's switch between the plan and its conventional loop, with no bump either way."""
+
+from math import inf, isnan, nan
+
+from edgectl.blocks._tracking import steered, tell
+from edgectl.blocks.elm_mpc.settings import ValveSettings
+from edgectl.config.problems import SettingError
+from edgectl.core.signals import IGNORED, LIMITED, OBEYED, UNHEARD
+from edgectl.core.wiring import Wiring
+
+DEFAULT_MOVE_SHARE = 0.1
+DEFAULT_FOLLOW_SHARE = 0.05
+
+
+class Valve:
+    """`driving` says that its signal is the plan's. Whether anything obeys the signal is another matter."""
+
+    def __init__(self, name: str, settings: ValveSettings, wiring: Wiring) -> None:
+        self.name, self.key, self.settings, self.table = name, f"valves.{name}", settings, wiring.table
+        self.output = wiring.writes(name)
+        steered(self.table).add(self.output)
+        self.position = wiring.reads(f"{self.key}.position", settings.position, delayed=True)
+        self.fallback = wiring.reads(f"{self.key}.fallback", settings.fallback)
+        self.readback = wiring.reads(
+            f"{self.key}.readback", settings.readback or settings.position, delayed=True
+        )
+        self.enable = wiring.expression(f"{self.key}.enable", settings.enable) if settings.enable else None
+        self.driving = False
+        self.command = nan
+        self.move = 0.0  # The plan's first move.
+        self.low, self.high = -inf, inf
+        self.gap = self.gap_rate = 0.0  # What is left of a hand-over, and how fast it closes.
+
+    def prepare(self, wiring: Wiring) -> None:
+        position, settings = wiring.info(self.position), self.settings
+        low, high = self.stops = position.limits or (-inf, inf)
+        if settings.limits:
+            first, second = settings.limits
+            low = low if isinstance(first, str) else max(low, first)
+            high = high if isinstance(second, str) else min(high, second)
+        if low >= high:
+            raise SettingError(f"{self.key}.limits", f"leave no room within the limits of {position.name}")
+        if high - low == inf and not (settings.limits and settings.max_move and settings.follow_tolerance):
+            reason = "as numbers, or as formulas with max_move and follow_tolerance"
+            raise SettingError(
+                f"{self.key}.limits", f"{position.name} has no limits, so give them here {reason}"
+            )
+        self.max_move = settings.max_move or DEFAULT_MOVE_SHARE * (high - low)
+        if settings.deadband > self.max_move:
+            reason = f"is above the largest move, {self.max_move:g}, so the valve would never move"
+            raise SettingError(f"{self.key}.deadband", reason)
+        self.follow_tolerance = settings.follow_tolerance or DEFAULT_FOLLOW_SHARE * (high - low)
+        # An inner loop in manual is not at the setpoint that it is sent, but at what it reports.
+        self.is_inner_loop = position.writer.startswith("blocks.")
+        own = wiring.info(self.output)
+        own.unit, own.limits = position.unit, position.limits or (None if high - low == inf else (low, high))
+
+    @property
+    def obeyed(self) -> bool:
+        return self.table.feedback[self.output] >= LIMITED
+
+    def applied(self) -> float:
+        """What the plant has had since the last cycle."""
+        table = self.table
+        if self.is_inner_loop and table.feedback[self.output] in (IGNORED, LIMITED):
+            reported = table.feedback_values[self.output]
+            if not isnan(reported):
+                return reported
+        return table.values[self.position]
+
+    def held(self) -> float:
+        """The value of its signal that would leave the valve where it is."""
+        feedback = self.table.feedback[self.output]
+        value = self.table.feedback_values[self.output] if feedback in (IGNORED, LIMITED) else self.command
+        return self.table.values[self.position] if feedback == UNHEARD or isnan(value) else value
+
+    def follows(self) -> bool:
+        """Whether the valve is in control, and has gone where it was sent."""
+        table = self.table
+        if not (self.driving and self.obeyed):
+            return False
+        # A test signal downstream rightly moves the position off the command.
+        sent = table.values[self.position] if table.feedback[self.output] == OBEYED else self.command
+        return abs(table.values[self.readback] - sent) <= self.follow_tolerance
+
+    def take(self, held: float, move: float, low: float, high: float) -> None:
+        self.driving, self.move, self.low, self.high = True, move, low, high
+        self.command = held + move
+        self.gap = 0.0
+
+    def release(self, hand_over_s: float) -> None:
+        if self.driving and self.obeyed and hand_over_s:
+            gap = self.held() - self.table.values[self.fallback]
+            self.gap = 0.0 if isnan(gap) else gap
+            self.gap_rate = abs(self.gap) / hand_over_s
+        self.driving = False
+
+    def write(self, dt_s: float, quality: int) -> None:
+        table = self.table
+        if not self.driving:
+            self.command = table.values[self.fallback] + self.gap
+            table.put(self.output, self.command, table.quality[self.fallback])
+            if self.gap:
+                self.gap -= min(max(self.gap, -self.gap_rate * dt_s), self.gap_rate * dt_s)
+            return
+        if table.feedback[self.output] == IGNORED and not isnan(held := self.held()):
+            # In shadow or manual it shows the one move that it would make from where the valve is now.
+            self.command = min(max(held + self.move, min(self.low, held)), max(self.high, held))
+        table.put(self.output, self.command, quality)
+
+    def feed_back(self) -> None:
+        table = self.table
+        feedback, value = table.feedback[self.output], table.feedback_values[self.output]
+        if self.driving:
+            tell(table, self.fallback, IGNORED, value if feedback in (IGNORED, LIMITED) else self.command)
+            return
+        if feedback == IGNORED:
+            self.gap = 0.0
+        tell(table, self.fallback, feedback, value - self.gap)
+
+    def save(self) -> list[float]:
+        return [self.driving, self.command, self.move, self.low, self.high, self.gap, self.gap_rate]
+
+    def load(self, saved: list[float]) -> None:
+        self.driving = bool(saved[0])
+        self.command, self.move, self.low, self.high, self.gap, self.gap_rate = saved[1:]

@@ -1,0 +1,194 @@
+"""Ridge regression of each output's next change, with penalties chosen by how well it then forecasts."""
+
+from collections.abc import Sequence
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from edgectl.blocks.elm_mpc import predictor
+from edgectl.blocks.elm_mpc.model import EARLY_SAMPLES, OFFSET_PERIODS, linear_network
+from edgectl.blocks.elm_mpc.predictor import Network, kernel
+from edgectl.learn.dynamics.series import Series
+from edgectl.learn.layers import autoencoder_stack, solve_ridge
+from edgectl.learn.samples import evenly
+from edgectl.learn.table import Floats, Indices, Mask
+
+FOLDS = 5
+HANDICAP_POWER = 0.015  # 3.5 % for each power of ten.
+MOST_FORECASTS = 300
+LEVEL_SHARES = (10.0, 0.1, 0.003)
+LINEAR_PENALTIES = (1e-6, 1e-4, 1e-3, 1e-2)
+SCHEDULED_PENALTIES = (1e-5, 1e-4, 1e-3, 1e-2, 0.1, 1.0, 30.0)
+
+
+class Penalty(NamedTuple):
+    """The ridges are relative to each feature's variance.
+
+    The fit is to the data less its running mean, as the block's offset will leave it, plus `level_share` of
+    the data as it is. Little of that suits a plant that drifts; much suits one that does not.
+    """
+
+    level_share: float
+    linear: float
+    scheduled: float = 1.0
+
+    @property
+    def handicap(self) -> float:
+        """A loose ridge must earn its place: its model goes wrong sooner away from the training data."""
+        return float(max(self.scheduled**-HANDICAP_POWER, 1.0))
+
+
+def network_for(series: Series, lags: int, layers: Sequence[int], rng: np.random.Generator) -> Network:
+    """Autoencoder layers over the operating points in the data."""
+    network = linear_network(series.outputs, series.valves, lags, series.tape.shape[1])
+    if not layers:
+        return network
+    starts = series.starts(lags)
+    windows = series.windows(starts[evenly(len(starts), 5000)], lags)
+    points = np.hstack([windows[:, -1, : series.outputs], windows[:, :, series.outputs :].mean(axis=1)])
+    widths = np.array([points.shape[1], *layers])
+    weights, biases = (
+        np.zeros((len(layers), widths.max(), widths.max())),
+        np.zeros((len(layers), widths.max())),
+    )
+    for depth, layer in enumerate(autoencoder_stack(points, layers, rng)):
+        weights[depth, : widths[depth + 1], : widths[depth]] = layer.weights.T
+        biases[depth, : widths[depth + 1]] = layer.bias
+    known = np.ascontiguousarray(np.quantile(points, [0.01, 0.99], axis=0))
+    return network._replace(widths=widths, layers=weights, biases=biases, known=known)
+
+
+def channel_of_features(network: Network) -> Indices:
+    """The channel that each feature carries; -1 for the hidden units alone and the constant."""
+    channels = int(network.widths[0])
+    units = int(network.widths[-1]) if len(network.widths) > 1 else 0
+    products = np.repeat(np.arange(network.outputs, channels), units)
+    return np.concatenate([np.tile(np.arange(channels), network.lags), np.full(units, -1), products, [-1]])
+
+
+@kernel
+def running_means(rows: Floats, fresh: Mask, early: int) -> Floats:
+    """The mean of the rows before each, weighted as the block's offset weights them."""
+    means, count = np.zeros_like(rows), 0
+    for row in range(1, len(rows)):
+        if fresh[row]:
+            count = 0
+            continue
+        share = max(1.0 / OFFSET_PERIODS, 1.0 / (count + early))
+        count += 1
+        for column in range(rows.shape[1]):
+            means[row, column] = means[row - 1, column] + share * (
+                rows[row - 1, column] - means[row - 1, column]
+            )
+    return means
+
+
+class Regression:
+    """The sums that every fit of one network to one series needs, by fold.
+
+    `unused[output, channel]` says that the engineer has ruled that effect out.
+    """
+
+    def __init__(self, series: Series, network: Network, unused: Mask) -> None:
+        self.series, self.network = series, network
+        lags, owners = network.lags, channel_of_features(network)
+        self.starts = series.starts(lags + 1)
+        self.fresh = np.diff(self.starts, prepend=-2) > 1
+        self.features = np.empty((len(self.starts), len(owners)))
+        predictor.feature_rows(network, series.windows(self.starts, lags), self.features)
+        self.changes = np.diff(series.ahead(self.starts, lags - 1, 2), axis=1)[:, 0]
+        self.used = ~(unused[:, owners[:-1]] & (owners[:-1] >= 0))
+        self.is_linear = np.arange(len(owners) - 1) < lags * series.tape.shape[1]
+        # An output's past is penalised as changes, so that a ridge pulls towards "it stays where it is".
+        self.older = np.flatnonzero((owners >= 0) & (owners < network.outputs))[: -network.outputs]
+        both = np.hstack([self.features[:, :-1], self.changes])
+        both[:, self.older] = self.features[:, self.older + series.tape.shape[1]] - both[:, self.older]
+        self.mean = both.mean(axis=0)
+        self.folds = np.array_split(np.arange(len(both)), FOLDS)
+        self._sums = np.array([_grams(rows, self.folds) for rows in (self.varying(both), both - self.mean)])
+        self._totals = self._sums.sum(axis=1)
+
+    def varying(self, rows: Floats) -> Floats:
+        """The rows less their running mean."""
+        varying = rows - running_means(rows, self.fresh, 1)
+        varying[self.fresh] = 0.0
+        return varying
+
+    def weights(self, penalties: Sequence[Penalty], without: int | None = None) -> Floats:
+        """With a penalty for each output, on all rows or without one fold."""
+        sums = self._totals if without is None else self._totals - self._sums[:, without]
+        size = len(self.is_linear)
+        weights = np.zeros((len(penalties), size + 1))
+        groups: dict[tuple[Penalty, bytes], list[int]] = {}
+        for output, penalty in enumerate(penalties):
+            groups.setdefault((penalty, self.used[output].tobytes()), []).append(output)
+        for (penalty, _), outputs in groups.items():
+            gram, used = sums[0] + penalty.level_share * sums[1], np.flatnonzero(self.used[outputs[0]])
+            spread = np.diag(self._totals[0] + penalty.level_share * self._totals[1])[:size] + 1e-9
+            ridge = np.where(self.is_linear, penalty.linear, penalty.scheduled) * spread
+            moments = gram[np.ix_(used, size + np.array(outputs))]
+            weights[np.ix_(outputs, used)] = solve_ridge(gram[np.ix_(used, used)], moments, ridge[used]).T
+        weights[:, -1] = self.mean[size:] - weights[:, :-1] @ self.mean[:size]
+        of_changes = weights[:, self.older]
+        weights[:, self.older] *= -1
+        weights[:, self.older + self.series.tape.shape[1]] += of_changes
+        return weights
+
+    def errors(self, weights: Floats) -> Floats:
+        """Of one-period predictions, before the offset."""
+        return self.changes - self.features @ weights.T
+
+    def forecast(self, weights: Floats, rows: Indices, periods: int) -> tuple[Indices, Floats]:
+        """Forecasts as the block makes them, from those of `rows` that have this many periods after them."""
+        lags = self.network.lags
+        offsets = running_means(self.errors(weights), self.fresh, EARLY_SAMPLES)
+        rows = rows[self.starts[rows] + lags + periods <= self.series.ends[self.starts[rows]]]
+        rows = rows[evenly(len(rows), MOST_FORECASTS)]
+        predicted = np.empty((len(rows), periods, self.network.outputs))
+        predictor.forecasts(
+            self.network, weights, self.series.tape, self.starts[rows], offsets[rows], predicted
+        )
+        return self.starts[rows], predicted
+
+    def cross_validated(self, penalties: Sequence[Penalty], periods: int) -> Floats:
+        """Each output's mean absolute error over the horizon, on folds that the fit did not see."""
+        errors = []
+        for fold, rows in enumerate(self.folds):
+            some = rows[evenly(len(rows), 2 * MOST_FORECASTS // FOLDS)]
+            starts, predicted = self.forecast(self.weights(penalties, fold), some, periods)
+            errors.append(
+                np.abs(predicted - self.series.ahead(starts, self.network.lags, periods)).mean(axis=1)
+            )
+        return np.nan_to_num(np.concatenate(errors).mean(axis=0), nan=np.inf)
+
+    def best(self, candidates: Sequence[Sequence[Penalty]], periods: int) -> list[Penalty]:
+        """Each output's best candidate, unless one candidate does better for all of them together."""
+        errors = np.array([self.cross_validated(candidate, periods) for candidate in candidates])
+        errors *= [[penalty.handicap for penalty in candidate] for candidate in candidates]
+        least = errors.min(axis=0) + 1e-300
+        mixed = [candidates[choice][output] for output, choice in enumerate(errors.argmin(axis=0))]
+        with np.errstate(invalid="ignore", over="ignore"):
+            totals = (errors / least).sum(axis=1)
+            handicaps = [penalty.handicap for penalty in mixed]
+            if (self.cross_validated(mixed, periods) * handicaps / least).sum() <= totals.min():
+                return mixed
+        return list(candidates[int(totals.argmin())])
+
+    def best_linear(self, periods: int) -> list[Penalty]:
+        grid = product(LEVEL_SHARES, LINEAR_PENALTIES)
+        return self.best([[Penalty(*pair)] * self.network.outputs for pair in grid], periods)
+
+    def best_scheduled(self, linear: Sequence[Penalty], periods: int) -> list[Penalty]:
+        """The hidden layers may explain what looked like drift to a linear fit, so that is tried again."""
+        bases = [list(linear), [penalty._replace(level_share=LEVEL_SHARES[0]) for penalty in linear]]
+        candidates = [
+            [penalty._replace(scheduled=ridge) for penalty in base]
+            for base in bases[: 1 + (bases[0] != bases[1])]
+            for ridge in SCHEDULED_PENALTIES
+        ]
+        return self.best(candidates, periods)
+
+
+def _grams(rows: Floats, folds: Sequence[Indices]) -> list[Floats]:
+    return [(part := rows[fold[0] : fold[-1] + 1]).T @ part for fold in folds]

@@ -1,0 +1,136 @@
+"""What `train dynamics` tells the engineer: scores, step responses and PI settings."""
+
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from edgectl.blocks.elm_mpc.model import DynamicsModel
+from edgectl.learn.dynamics.checks import Gains
+from edgectl.learn.dynamics.tuning import Tuning
+from edgectl.learn.method import SeriesFit
+from edgectl.learn.samples import evenly
+from edgectl.learn.table import Floats
+from firmware_io.schema import format_duration
+
+if TYPE_CHECKING:
+    from edgectl.pages import Page
+
+SCORE_TITLES = {
+    "rmse": "Free run",
+    "linear_rmse": "Free run, linear",
+    "sd": "Spread of the data",
+    "horizon_rmse": "Over the horizon",
+    "linear_horizon_rmse": "Horizon, linear",
+    "standstill_rmse": "Horizon, if nothing moved",
+}
+
+
+@dataclass
+class DynamicsFit(SeriesFit):
+    model: DynamicsModel
+    gains: Gains
+    local_responses: Floats  # At operating points across the data: point, valve, output, period.
+    own_shares: list[float]
+    tunings: list[Tuning]
+    measured: Floats  # The outputs of the held-out rows, and their free runs.
+    free_run: Floats
+    linear_free_run: Floats
+    cautions: list[str]
+
+    @property
+    def period_s(self) -> float:
+        return self.card.sample_period_s or 1.0
+
+    def _gain_rows(self) -> list[dict[str, Any]]:
+        scale = self.model.response_scale[:, :, 0]
+        values, errors = self.gains.responses[:, :, -1] * scale, self.gains.errors[:, :, -1] * scale
+        return [
+            {"valve": valve, "output": output, "gain": values[place, row], "error": errors[place, row]}
+            for place, valve in enumerate(self.model.valves)
+            for row, output in enumerate(self.model.outputs)
+            if self.model.signs[place, row] != 0
+        ]
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "control_period_s": self.card.sample_period_s,
+            "gains": self._gain_rows(),
+            "excitation": dict(zip(self.model.valves, self.own_shares, strict=True)),
+            "pid": [asdict(tuning) for tuning in self.tunings],
+        }
+
+    def lines(self) -> list[str]:
+        period = format_duration(self.period_s) if self.card.sample_period_s else "one row, taken as 1s below"
+        horizon = format_duration(self.gains.responses.shape[2] * self.period_s)
+        lines = [f"Control period {period}, {self.model.network.lags} lags. Gains after {horizon}:"]
+        lines += [
+            f"  {row['valve']} on {row['output']}: {row['gain']:+.3g} ± {row['error']:.2g}"
+            for row in self._gain_rows()
+        ]
+        lines.append("PI settings, for each pair as a loop of its own:")
+        return lines + [f"  {each.output} by {each.valve}: {each.as_toml()}" for each in self.tunings]
+
+    def warnings(self) -> list[str]:
+        return self.cautions
+
+    def report(self, page: "Page") -> None:
+        page.section("Forecasts of the held-out rows")
+        rows = [[name, *(scores[key] for key in SCORE_TITLES)] for name, scores in self.card.scores.items()]
+        page.table(["RMS error", *SCORE_TITLES.values()], rows)
+        page.note(
+            "A free run sees the valves and disturbances, and never the outputs again. The block needs less: a "
+            "forecast over its horizon, from fresh readings. An output that integrates drifts in any free run."
+        )
+        self._plot_free_runs(page)
+        page.section("Step responses")
+        self._plot_responses(page)
+        page.table(
+            ["Valve", "Share of its movement that is its own"],
+            zip(self.model.valves, self.own_shares, strict=True),
+        )
+        page.section("PI settings")
+        page.table(
+            ["Variable", "Valve", "Process gain", "Dead time, s", "Lag, s", "For the pid block"],
+            [[t.output, t.valve, t.process_gain, t.dead_time_s, t.lag_s, t.as_toml()] for t in self.tunings],
+        )
+        page.note("By the SIMC rule, for each pair alone. Loops that interact need lower gains.")
+
+    def _plot_free_runs(self, page: "Page") -> None:
+        from edgectl.pages import FAINT
+
+        outputs, rows = self.model.outputs, evenly(len(self.measured), 2500)
+        minutes = np.arange(len(self.measured))[rows] * self.period_s / 60
+        with page.figure("Free runs, with batches end to end", height_in=0.5 + 1.8 * len(outputs)) as figure:
+            grid = figure.subplots(len(outputs), sharex=True, squeeze=False)[:, 0]
+            for row, axes in enumerate(grid):
+                axes.plot(minutes, self.measured[rows, row], color=FAINT, label="measured")
+                low, high = axes.get_ylim()
+                axes.plot(minutes, self.free_run[rows, row], label="model")
+                axes.plot(minutes, self.linear_free_run[rows, row], linewidth=0.8, label="linear fit")
+                axes.set(title=outputs[row], ylim=(1.2 * low - 0.2 * high, 1.2 * high - 0.2 * low))
+            grid[0].legend(ncols=3)
+            grid[-1].set_xlabel("minutes")
+
+    def _plot_responses(self, page: "Page") -> None:
+        from edgectl.pages import COLOURS
+
+        model, scale = self.model, self.model.response_scale
+        responses, errors = self.gains.responses * scale, 2 * self.gains.errors * scale
+        minutes = np.arange(1, responses.shape[2] + 1) * self.period_s / 60
+        caption = (
+            "The answer to a step of one unit: the linear fit with two standard errors, and in thin lines the "
+            "model at operating points across the data"
+        )
+        with page.figure(caption, height_in=0.6 + 2.0 * len(model.outputs)) as figure:
+            grid = figure.subplots(len(model.outputs), len(model.valves), sharex=True, squeeze=False)
+            for (row, place), axes in np.ndenumerate(grid):
+                line, band = responses[place, row], errors[place, row]
+                axes.plot(minutes, self.local_responses[:, place, row].T, color=COLOURS[1], linewidth=0.5)
+                axes.fill_between(
+                    minutes, line - band, line + band, color=COLOURS[0], alpha=0.15, linewidth=0
+                )
+                axes.plot(minutes, line, color=COLOURS[0], linewidth=2)
+                axes.set_title(f"{model.valves[place]} → {model.outputs[row]}", fontsize=8)
+            for axes in grid[-1]:
+                axes.set_xlabel("minutes")

@@ -1,0 +1,86 @@
+"""The data at the control period, as the tape that the block's kernels read."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from edgectl.learn.table import Floats, Indices, Table
+
+
+@dataclass(frozen=True)
+class Series:
+    """Unbroken runs end to end. The columns are outputs, valves and disturbances.
+
+    A row's valves are their means until the next row. `first` is where they stood at its start: a fast loop
+    answers the outputs within a period, and the mean would pass that answer off as a cause.
+    """
+
+    tape: Floats
+    first: Floats
+    ends: Indices  # For each row, the row after its run.
+    outputs: int
+
+    def __len__(self) -> int:
+        return len(self.tape)
+
+    @property
+    def valves(self) -> int:
+        return self.first.shape[1]
+
+    @property
+    def valve_columns(self) -> slice:
+        return slice(self.outputs, self.outputs + self.valves)
+
+    def standardised(self, centre: Floats, scale: Floats) -> Self:
+        first = (self.first - centre[self.valve_columns]) / scale[self.valve_columns]
+        return replace(self, tape=(self.tape - centre) / scale, first=first)
+
+    def starts(self, length: int) -> Indices:
+        """The rows at which this many begin within one run."""
+        return np.flatnonzero(np.arange(len(self)) + length <= self.ends)
+
+    def windows(self, starts: Indices, lags: int) -> Floats:
+        windows = np.ascontiguousarray(
+            sliding_window_view(self.tape, lags, axis=0)[starts].transpose(0, 2, 1)
+        )
+        windows[:, -1, self.valve_columns] = self.first[starts + lags - 1]
+        return windows
+
+    def ahead(self, starts: Indices, lags: int, periods: int) -> Floats:
+        """The outputs that followed each window: start, period, output."""
+        return self.tape[starts[:, None] + lags + np.arange(periods), : self.outputs]
+
+    def before(self, row: int) -> Self:
+        return replace(
+            self, tape=self.tape[:row], first=self.first[:row], ends=np.minimum(self.ends[:row], row)
+        )
+
+
+def logs_every_cycle(table: Table) -> bool:
+    """Whether this is an export of the journal, where an output's value is the one written a row earlier."""
+    if "cycle" not in table.columns or len(table) < 2:
+        return False
+    return bool(np.mean(np.diff(table["cycle"].values) == 1) > 0.9)
+
+
+def series_of(table: Table, names: tuple[str, ...], outputs: int, valves: int, stride: int) -> Series:
+    """A row for every `stride` rows of the table, with their means."""
+    matrix, columns = table.matrix(names), slice(outputs, outputs + valves)
+    lead = int(logs_every_cycle(table))
+    tapes, firsts = [np.empty((0, len(names)))], [np.empty((0, valves))]
+    for run in table.runs(names):
+        count = len(run) // stride
+        if not count:
+            continue
+        tape = matrix[run[: count * stride]].reshape(count, stride, -1).mean(axis=1)
+        coming = np.minimum(np.arange(count * stride) + stride - 1 + lead, len(run) - 1)
+        applied = matrix[run[coming], columns].reshape(count, stride, valves)
+        tape[:, columns] = applied.mean(axis=1)
+        tapes.append(tape)
+        firsts.append(applied[:, 0])
+    lengths = [len(tape) for tape in tapes]
+    return Series(
+        np.concatenate(tapes), np.concatenate(firsts), np.repeat(np.cumsum(lengths), lengths), outputs
+    )
