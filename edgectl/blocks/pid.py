@@ -46,13 +46,13 @@ class PidSettings(BlockSettings):
     feedforward: str | None = None
     """A signal or formula that is added to the output."""
     output_limits: Range | None = None
-    """Limits of its own. The limits of whatever it drives always stop it winding up, with or without these."""
+    """Limits of its own. Even without them, the limits of whatever it drives stop it winding up."""
     bias: float | None = None
     """The output at zero error: at first, and for good if there is no `integral_time`."""
     balance_time_s: Period = Field(30.0, alias="balance_time")
     """Without `integral_time`: the lag with which the output returns to `bias` after tracking."""
     track: float | str | None = None
-    """The number, signal or formula that the output equals while `track_when` holds. Default: it stays put."""
+    """The number or formula that the output equals while `track_when` holds. Default: it stays put."""
     track_when: str | None = None
     """A condition that takes the controller out of control. It resumes from there without a bump."""
 

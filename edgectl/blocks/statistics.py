@@ -1,0 +1,150 @@
+"""Mean, spread, extremes and capability of a signal."""
+
+from functools import reduce
+from math import inf, isnan, nan, sqrt
+from typing import Any, Self
+
+from pydantic import Field, model_validator
+
+from edgectl.blocks._periods import PeriodicBlock, PeriodicSettings
+from edgectl.core.block import Tick
+from edgectl.core.wiring import Wiring
+from firmware_io.quality import BAD, GOOD, STALE, SUBSTITUTED
+from firmware_io.schema import Period
+
+WINDOW_PARTS = 30
+
+# Count, mean, sum of squared deviations, minimum, maximum, and the count of samples that were unusable.
+Moments = list[float]
+EMPTY = (0.0, 0.0, 0.0, inf, -inf, 0.0)
+
+
+class StatisticsSettings(PeriodicSettings):
+    """Gives `NAME.mean`, `.sd`, `.min`, `.max` and `.count`, and with a specification `.cpk`.
+
+    With `each`, the same of the last whole period are `NAME.last_mean` and so on.
+    """
+
+    window_s: Period | None = Field(None, alias="window")
+    """Instead of `each`: cover only the latest stretch of this length. It moves on in 30 steps."""
+    lower_spec: float | None = None
+    """The lower specification limit."""
+    upper_spec: float | None = None
+    """The upper specification limit."""
+    min_coverage: float = Field(0.5, ge=0, le=1)
+    """The results are bad while less than this share of the samples was usable."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.window_s and self.each:
+            raise ValueError("give either window or each, not both")
+        if self.lower_spec is not None and self.upper_spec is not None and self.lower_spec >= self.upper_spec:
+            raise ValueError("lower_spec must be below upper_spec")
+        return self
+
+
+def merged(first: Moments, second: Moments) -> Moments:
+    """The moments of two sets of samples together, without the cancellation of a sum of squares."""
+    count, shift = first[0] + second[0], second[1] - first[1]
+    share = second[0] / count if count else 0.0
+    return [
+        count,
+        first[1] + shift * share,
+        first[2] + second[2] + shift * shift * first[0] * share,
+        min(first[3], second[3]),
+        max(first[4], second[4]),
+        first[5] + second[5],
+    ]
+
+
+class Statistics(PeriodicBlock):
+    settings_type = StatisticsSettings
+    state = (*PeriodicBlock.state, "moments", "parts", "earlier", "last")
+
+    def __init__(self, settings: StatisticsSettings, wiring: Wiring) -> None:
+        super().__init__(settings, wiring)
+        self.settings = settings
+        self.lower = -inf if settings.lower_spec is None else settings.lower_spec
+        self.upper = inf if settings.upper_spec is None else settings.upper_spec
+        self.min_coverage = settings.min_coverage
+        self.part_count = 0
+        if settings.window_s:
+            self.part_count = max(1, min(WINDOW_PARTS, round(settings.window_s / wiring.cycle_s)))
+            self.length_s = settings.window_s / self.part_count
+            self.state_key += f" window {settings.window_s}"
+        names = ["count", "mean", "sd", "min", "max"]
+        if (settings.lower_spec, settings.upper_spec) != (None, None):
+            names.append("cpk")
+        self.outputs = [wiring.writes(name) for name in names]
+        self.last_outputs = [wiring.writes(f"last_{name}") for name in names] if settings.each else []
+        self.moments, self.earlier, self.last = list(EMPTY), list(EMPTY), list(EMPTY)
+        self.parts: list[Moments] = []
+        self.shown_last: Moments | None = None
+
+    def prepare(self, wiring: Wiring) -> None:
+        source = self.table.indices.get(self.settings.input)
+        unit = self.settings.unit or ("" if source is None else wiring.info(source).unit)
+        for index in self.outputs[1:5] + self.last_outputs[1:5]:
+            wiring.info(index).unit = unit
+
+    def close_period(self) -> None:
+        if self.part_count:
+            parts = [*self.parts, self.moments]
+            self.parts = parts[max(0, len(parts) - self.part_count + 1) :]
+            self.earlier = reduce(merged, self.parts, list(EMPTY))
+        else:
+            self.last = self.moments
+        self.moments = list(EMPTY)
+
+    def reset(self) -> None:
+        self.close_period()
+        self.parts, self.earlier = [], list(EMPTY)
+
+    def step(self, tick: Tick) -> None:
+        self.turn_period(tick)
+        quality = self._take_sample()
+        self._write(self.outputs, merged(self.earlier, self.moments) if self.parts else self.moments, quality)
+        if self.last_outputs and (
+            self.last is not self.shown_last or self.table.quality[self.last_outputs[0]]
+        ):
+            self.shown_last = self.last
+            self._write(self.last_outputs, self.last, GOOD)
+
+    def _take_sample(self) -> int:
+        counting = 1.0 if self.when is None else self.when.value()
+        if not counting:
+            return GOOD
+        moments, value = self.moments, self.input.value()
+        if isnan(value) or isnan(counting):
+            moments[5] += 1
+            return SUBSTITUTED
+        moments[0] += 1
+        shift = value - moments[1]
+        moments[1] += shift / moments[0]
+        moments[2] += shift * (value - moments[1])
+        if value < moments[3]:
+            moments[3] = value
+        if value > moments[4]:
+            moments[4] = value
+        return self.input.quality(value)
+
+    def _write(self, outputs: list[int], moments: Moments, quality: int) -> None:
+        count, mean, squares, lowest, highest, unusable = moments
+        if not count or count < self.min_coverage * (count + unusable):
+            quality = BAD if unusable else STALE
+        sd = sqrt(squares / (count - 1)) if count > 1 else nan
+        put = self.table.put
+        put(outputs[0], count)
+        put(outputs[1], mean, quality)
+        put(outputs[2], sd, quality)
+        put(outputs[3], lowest, quality)
+        put(outputs[4], highest, quality)
+        if len(outputs) > 5:
+            put(outputs[5], min(self.upper - mean, mean - self.lower) / (3 * sd) if sd else nan, quality)
+
+    def describe(self) -> dict[str, Any]:
+        settings = self.settings
+        return {"statistics": {"input": settings.input, "spec": [settings.lower_spec, settings.upper_spec]}}
+
+
+BLOCK = Statistics
