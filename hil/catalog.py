@@ -1,14 +1,17 @@
-"""Find a plant: a shipped one, one that a package adds, or one in a file."""
+"""Find plants and scenarios: shipped ones, those that a package adds, and those in files."""
 
 import pkgutil
-import runpy
-from difflib import get_close_matches
+import sys
+import zlib
+from collections.abc import Sequence
 from importlib import import_module
 from importlib.metadata import entry_points
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import hil.plants
+from edgectl.config.problems import suggestion
 from edgectl.errors import InputError
 from hil.plant import Plant
 
@@ -18,23 +21,45 @@ def shipped_plants() -> list[str]:
 
 
 def find_plant(name: str, folder: Path = Path()) -> type[Plant]:
-    """The class for "sugar_pan", an `edgectl.plants` entry point, "file.py:Class" or "package.module:Class".
+    """The class for a shipped plant, an `edgectl.plants` entry point, "file.py", "file.py:Class",
+    "package.module:Class", a TOML file of transfer functions, or a data file to play back.
 
     A shipped plant is the one Plant class that hil/plants/<name>/__init__.py imports. Files are relative
     to `folder`.
     """
     if name in shipped_plants():
         return _only_plant(vars(import_module(f"hil.plants.{name}")), name)
-    added = entry_points(group="edgectl.plants")
-    if name in added.names:
-        return added[name].load()
-    place, _, attribute = name.partition(":")
-    if place.endswith(".py"):
-        return _only_plant(runpy.run_path(str(folder / place)), name)
-    known = [*shipped_plants(), *added.names]
-    near = get_close_matches(name, known, 1)
-    hint = f"did you mean {near[0]!r}?" if near else f"choose from {', '.join(known)}, or name a file"
-    raise InputError(f"there is no plant {name!r}; {hint}")
+    if name.lower().endswith(".toml"):
+        from hil.transfer import transfer_plant
+
+        return transfer_plant(folder / name)
+    if name.lower().endswith((".csv", ".tsv", ".xlsx")):
+        from hil.playback import playback_plant
+
+        return playback_plant(folder / name)
+    added = {point.name: point.value for point in entry_points(group="edgectl.plants")}
+    place, _, attribute = added.get(name, name).partition(":")
+    if not (attribute or place.endswith(".py")):
+        raise InputError(f"there is no plant {name!r}; {suggestion(name, [*shipped_plants(), *added])}")
+    try:
+        module = _run_file(folder / place) if place.endswith(".py") else import_module(place)
+        namespace = {attribute: getattr(module, attribute)} if attribute else vars(module)
+    except Exception as error:  # Users' code may raise anything.
+        raise InputError(f"cannot load {name!r}: {type(error).__name__}: {error}") from None
+    return _only_plant(namespace, name)
+
+
+def _run_file(path: Path) -> ModuleType:
+    name = f"edgectl_plant_{zlib.crc32(bytes(path.resolve()) + path.read_bytes()):x}"
+    if name not in sys.modules:
+        sys.modules[name] = ModuleType(name)
+        sys.modules[name].__file__ = str(path.resolve())
+        try:
+            exec(compile(path.read_bytes(), path.resolve(), "exec"), vars(sys.modules[name]))
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
 
 
 def _only_plant(namespace: dict[str, Any], name: str) -> type[Plant]:
@@ -44,3 +69,32 @@ def _only_plant(namespace: dict[str, Any], name: str) -> type[Plant]:
     if len(leaves) != 1:
         raise InputError(f"{name} must hold exactly one Plant class, but holds {len(leaves)}")
     return leaves[0]
+
+
+def find_scenarios(names: Sequence[str] = ()) -> list[Path]:
+    """The files for paths, folders, shipped plants and "plant/scenario". With no names, all shipped ones."""
+    shipped = {
+        f"{plant}/{path.stem}": path
+        for plant in shipped_plants()
+        for path in sorted(Path(hil.plants.__path__[0], plant, "scenarios").glob("*.toml"))
+    }
+    paths = [] if names else list(shipped.values())
+    for name in names:
+        found = _scenarios_at(Path(name)) or [
+            path for key, path in shipped.items() if name in (key, key.split("/")[0])
+        ]
+        if not found:
+            hint = (
+                "the folder has none"
+                if Path(name).is_dir()
+                else suggestion(name, [*shipped_plants(), *shipped])
+            )
+            raise InputError(f"there is no scenario at {name!r}; {hint}")
+        paths += found
+    return list(dict.fromkeys(paths))
+
+
+def _scenarios_at(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path] if path.exists() else []
+    return sorted((path / "scenarios" if (path / "scenarios").is_dir() else path).glob("*.toml"))

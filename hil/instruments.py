@@ -1,13 +1,13 @@
 """Valves and sensors between a plant and its wires, with their everyday flaws and their faults."""
 
 from collections.abc import Sequence
-from difflib import get_close_matches
 from math import ceil, exp, hypot, isnan, nan, pi, sin
 
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from edgectl.config.problems import suggestion
 from edgectl.errors import InputError
 from hil.plant import Plant, Sensor, Valve
 
@@ -25,7 +25,15 @@ VALVE = _record(
 SENSOR = _record(
     *("source", "noise", "relative_noise", "follow", "delay", "bias", "drift_per_s", "period", "low", "high"),
     *("lagged", "drifted", "held"),
-    *("offset", "extra_drift_per_s", "extra_drifted", "swing", "swing_period_s", "frozen", "dropped"),  # Faults.
+    *(
+        "offset",
+        "extra_drift_per_s",
+        "extra_drifted",
+        "swing",
+        "swing_period_s",
+        "frozen",
+        "dropped",
+    ),  # Faults.
 )
 
 
@@ -48,7 +56,13 @@ def _move_valves(valves: NDArray, demands: NDArray, positions: NDArray, dt_s: fl
 
 @njit(cache=True)
 def _read_sensors(
-    sensors: NDArray, values: NDArray, past: NDArray, chance: NDArray, readings: NDArray, cycle: int, dt_s: float
+    sensors: NDArray,
+    values: NDArray,
+    past: NDArray,
+    chance: NDArray,
+    readings: NDArray,
+    cycle: int,
+    dt_s: float,
 ) -> None:
     for index in range(len(sensors)):
         sensor = sensors[index]
@@ -134,8 +148,7 @@ class Process:
     def _fit_sensor(self, row: np.void, name: str, sensor: Sensor) -> None:
         known = self.plant.values.indices
         if (sensor.of or name) not in known:
-            near = get_close_matches(name, [*self.plant.sensors, *known], 1)
-            hint = f"did you mean {near[0]!r}?" if near else f"it has {', '.join(self.plant.sensors or known)}"
+            hint = suggestion(name, [*self.plant.sensors, *known])
             raise InputError(f"inputs.{name}: the plant has no sensor {sensor.of or name!r}; {hint}")
         row["source"] = known[sensor.of or name]
         row["noise"], row["relative_noise"], row["bias"] = sensor.noise, sensor.relative_noise, sensor.bias

@@ -52,6 +52,10 @@ class Module:
     def refuses_writes(self) -> bool:
         return self.tripped and self.watchdog == "latched"
 
+    @property
+    def eventful(self) -> bool:
+        return self.trouble != Trouble() or self.watchdog != "off"
+
     def chance(self, share: float) -> bool:
         return share > 0 and self.random.random() < share
 
@@ -62,7 +66,11 @@ class Module:
 
     def watch(self) -> None:
         """Put the outputs to their safe values if the controller has been silent for too long."""
-        if self.watchdog == "off" or self._fed_s is None or self.plant.time_s - self._fed_s <= self.watchdog_s:
+        if (
+            self.watchdog == "off"
+            or self._fed_s is None
+            or self.plant.time_s - self._fed_s <= self.watchdog_s
+        ):
             return
         self.tripped, self._fed_s = True, None
         for name, output in self.outputs.items():

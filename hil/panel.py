@@ -1,22 +1,40 @@
 """The controller as a person sees it: signals to look at, and commands to give."""
 
-from collections.abc import Mapping, Sequence
-from math import isnan
+from collections.abc import Iterable, Sequence
+from math import isnan, nan
+from typing import TYPE_CHECKING, Any
 
 from edgectl.core.frame import MODES, Command
+from firmware_io.quality import STALE
+
+if TYPE_CHECKING:
+    from edgectl.core.controller import Controller
 
 
 class Panel:
     """What a modelled operator or lab works with. Commands go into the next cycle."""
 
-    def __init__(self) -> None:
-        self.indices: Mapping[str, int] = {}
-        self.values: Sequence[float] = ()
-        self.states: Mapping[str, Sequence[str]] = {}
-        self.output_indices: Mapping[str, int] = {}
-        self.modes: Sequence[int] = ()
+    def __init__(self, controller: "Controller") -> None:
+        self.indices = controller.table.indices
+        self.states = {info.name: info.states for info in controller.table.infos if info.states}
+        self.output_indices = {name: index for index, name in enumerate(controller.outputs)}
         self.pending: list[Command] = []
         self.refused: list[tuple[Command, str]] = []  # Every command that was refused so far, and why.
+        self.go_dark()
+
+    def go_dark(self) -> None:
+        """The controller is not running, or cannot be seen."""
+        self.live = False
+        self.values: Sequence[float] = [nan] * len(self.indices)
+        self.quality: Sequence[int] = [STALE] * len(self.indices)
+        self.modes: Sequence[int] = ()
+        self.alarms: set[str] = set()  # Those that stand and are neither shelved nor suppressed.
+
+    def show(self, values: Sequence[float], quality: Sequence[int], modes: Sequence[int]) -> None:
+        self.values, self.quality, self.modes, self.live = values, quality, modes, True
+
+    def show_alarms(self, summary: Iterable[dict[str, Any]]) -> None:
+        self.alarms = {alarm["name"] for alarm in summary if alarm["state"] in ("active", "acknowledged")}
 
     def __getitem__(self, signal: str) -> float:
         """A signal's value, NaN if it is stale or bad."""
@@ -31,7 +49,7 @@ class Panel:
         return "" if isnan(value) else self.states[signal][int(value)]
 
     def mode_of(self, output: str) -> str:
-        return MODES[self.modes[self.output_indices[output]]]
+        return MODES[self.modes[self.output_indices[output]]] if self.live else ""
 
     def set(self, name: str, value: float | str, age_s: float = 0.0) -> None:
         """Change a setting, give a word such as "start", or enter a sample that was taken `age_s` ago."""
@@ -48,3 +66,6 @@ class Panel:
         commands = tuple(self.pending)
         self.pending.clear()
         return commands
+
+    def refuse_pending(self, why: str) -> None:
+        self.refused += [(command, why) for command in self.take_commands()]

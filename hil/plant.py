@@ -63,18 +63,18 @@ class Valve:
 class Values:
     """Numbers by name. For a numba kernel, `array` holds them in the order of their declaration."""
 
-    __slots__ = ("_cells", "array", "indices")
+    __slots__ = ("array", "cells", "indices")
 
     def __init__(self, names: Iterable[str], array: NDArray[np.float64]) -> None:
         self.indices = {name: index for index, name in enumerate(names)}
         self.array = array
-        self._cells: Any = array.data  # A memoryview gives Python floats, at a third of numpy's cost.
+        self.cells: Any = array.data  # A memoryview gives Python floats, at a third of numpy's cost.
 
     def __getitem__(self, name: str) -> float:
-        return self._cells[self.indices[name]]
+        return self.cells[self.indices[name]]
 
     def __setitem__(self, name: str, value: float) -> None:
-        self._cells[self.indices[name]] = value
+        self.cells[self.indices[name]] = value
 
     def __contains__(self, name: object) -> bool:
         return name in self.indices
@@ -94,6 +94,7 @@ class Plant:
         """Override with the plant's own fields. They arrive checked, as `self.options`."""
 
     title: ClassVar[str] = ""
+    source: ClassVar[Path | None] = None  # The file that describes it, if that is not its module.
     truths: Mapping[str, str] = {}  # Name to unit. `start` and `advance` write `self.truth`.
     sensors: Mapping[str, Sensor] = {}  # An input that is not listed reads the value of its name exactly.
     valves: Mapping[str, Valve] = {}  # `advance` reads their positions from `self.valve`.
@@ -165,8 +166,8 @@ class Plant:
 
     @classmethod
     def folder(cls) -> Path:
-        """Where its config and scenarios are: beside the module that defines it."""
-        return Path(inspect.getfile(cls)).parent
+        """Where its config and scenarios are: beside the file that defines it."""
+        return (cls.source or Path(inspect.getfile(cls))).resolve().parent
 
     @classmethod
     def config_path(cls) -> Path:

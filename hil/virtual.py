@@ -1,9 +1,9 @@
 """A plant and the real controller step in virtual time: no clock, no socket, the same result every time.
 
-    bench = VirtualBench(SugarPan(seed=3), overrides={"blocks.feed_loop.gain": 5})
-    run = bench.run(6 * 3600, record=["brix", "plant.supersaturation"], every_s=10)
-    run["brix"], run.time_s, run.events, bench.plant.truth["volume"]
-    write_csv("strikes.csv", run, another_run)        # from hil.recording
+bench = VirtualBench(SugarPan(seed=3), overrides={"blocks.feed_loop.gain": 5})
+run = bench.run(6 * 3600, record=["brix", "plant.supersaturation"], every_s=10)
+run["brix"], run.time_s, run.events, bench.plant.truth["volume"]
+write_csv("strikes.csv", run, another_run)        # from hil.recording
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -13,62 +13,83 @@ from typing import Any
 
 import numpy as np
 
-from edgectl.config.load import Config, load_config
+from edgectl.config.load import Config
+from edgectl.core import memory
 from edgectl.core.controller import Controller
-from edgectl.core.frame import Event, Result
+from edgectl.core.frame import Result
 from edgectl.errors import InputError
-from hil.instruments import Process
-from hil.panel import Panel
+from hil.bench import Bench
 from hil.plant import Plant
 from hil.recording import EPOCH_S, Recording
 from hil.virtual_field import VirtualField
 
 
-class VirtualBench:
-    """`config` is a path or a loaded config; by default the plant's own. `overrides` has dotted keys.
+class VirtualBench(Bench):
+    """To run without models, or with another strategy, override or delete (None) blocks and sources."""
 
-    To run without models, or with another strategy, override or delete (None) blocks and outputs' sources.
-    Give commands through `panel`, and change `plant.disturbance`, between calls of `step` or `run`.
-    """
+    level = "virtual"
 
     def __init__(
-        self, plant: Plant, config: Config | Path | str | None = None, overrides: Mapping[str, Any] | None = None
+        self,
+        plant: Plant,
+        config: Config | Path | str | None = None,
+        overrides: Mapping[str, Any] | None = None,
     ) -> None:
-        if config is None or isinstance(config, Path | str):
-            config = load_config(Path(config or plant.config_path()), overrides=dict(overrides or {}))
-        elif overrides:
-            raise ValueError("a loaded config cannot take overrides")
-        self.plant = plant
-        self.config = config
-        self.cycle_s = config.controller.cycle_s
-        self.process = Process(plant, list(config.inputs), self.cycle_s)
-        self.panel = Panel()
-        self.events: list[tuple[float, Event]] = []
-        self.controller = Controller(config)
+        super().__init__(plant, config, overrides)
         self.frame = self.controller.new_frame()
-        self.field = VirtualField(config, self.process, self.frame)
-        self._operator_cycles = max(1, round(plant.operator_period_s / self.cycle_s))
-        self._show_on_panel()
+        self.field = VirtualField(self.config, self.process, self.frame)
+        self.modules = self.field.modules
+        self._stopped_s: float | None = None
 
-    def step(self) -> Result:
-        """One cycle: read, decide, write, let the operator look, and move the plant on."""
-        frame, panel, process = self.frame, self.panel, self.process
+    def exchange(self) -> Result | None:
+        """The step's result; None while the controller is killed."""
+        frame, panel = self.frame, self.panel
+        if self.field.troubled:
+            for module in self.modules.values():
+                module.watch()
+        if self._stopped_s is not None:
+            panel.refuse_pending("the controller is not running")
+            return None
         frame.cycle += 1
-        frame.time_s = process.cycle * self.cycle_s
+        frame.time_s = self.process.cycle * self.cycle_s
         frame.wall_s = EPOCH_S + frame.time_s
         frame.commands = panel.take_commands() if panel.pending else ()
         self.field.read()
         result = self.controller.step(frame)
         self.field.write(result)
-        if result.events:
+        if result.events or not panel.live:
             self.events += [(frame.time_s, event) for event in result.events]
+            panel.show(result.values, result.quality, result.modes)
+            panel.show_alarms(self.controller.alarms.summary())
         if frame.commands:
             panel.refused += [(c, why) for c, why in zip(frame.commands, result.refusals, strict=True) if why]
-        if process.cycle % self._operator_cycles == 0:
-            panel.modes = result.modes
-            self.plant.operate(panel)
-        process.step()
         return result
+
+    def lacks(self, need: str) -> str | None:
+        return "there is no broker in virtual time" if need == "broker" else None
+
+    def show_faults(self, broker_down: bool) -> None:
+        self.field.troubled = self.field.troubled or any(module.eventful for module in self.modules.values())
+
+    def stop_controller(self, then_safe: bool) -> None:
+        if self._stopped_s is None:
+            self._stopped_s = self.time_s
+            self.panel.go_dark()
+            if then_safe:
+                self.field.flush(self.controller.stop_demands())
+
+    def start_controller(self) -> None:
+        if self._stopped_s is None:
+            return
+        too_long = self.time_s - self._stopped_s > self.config.controller.resume_within_s
+        saved = self.controller.snapshot() | memory.durable(self.controller)
+        self.controller = Controller(self.config)
+        self.controller.restore(saved)
+        self.controller.restarted(
+            "it was down for longer than resume_within" if too_long else None, self.time_s
+        )
+        self.field.forget()
+        self.frame.cycle, self._stopped_s = 0, None
 
     def run(
         self,
@@ -116,10 +137,3 @@ class VirtualBench:
         if name.startswith("plant.") and name[6:] in self.plant.values:
             return True
         raise InputError(f"cannot record {name!r}: it is neither a signal nor a value of the plant")
-
-    def _show_on_panel(self) -> None:
-        table = self.controller.table
-        self.panel.indices = table.indices
-        self.panel.values = table.values
-        self.panel.states = {info.name: info.states for info in table.infos if info.states}
-        self.panel.output_indices = {name: index for index, name in enumerate(self.config.outputs)}

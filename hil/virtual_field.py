@@ -1,5 +1,6 @@
 """Field I/O in virtual time: registers round, readings age, and devices fail as the scanner would see it."""
 
+from array import array
 from math import ceil, inf, isfinite, isnan, nan
 
 import numpy as np
@@ -54,7 +55,11 @@ def _scan(
         if links[point.device] in (ANSWERED, READ_ONLY) and not age_s < point.period_s - 1e-6:
             value = _through_register(point, readings[index])
             good = isfinite(value) and point.low <= value <= point.high
-            values[index], quality[index], sampled_s[index] = value if good else nan, GOOD if good else BAD, time_s
+            values[index], quality[index], sampled_s[index] = (
+                value if good else nan,
+                GOOD if good else BAD,
+                time_s,
+            )
         elif age_s > point.stale_s:
             values[index], quality[index] = nan, STALE
     for index in range(len(outputs)):
@@ -118,16 +123,28 @@ class VirtualField:
         if self.troubled:
             self._try_links()
         readings = self.process.readings
-        _scan(self._inputs, self._outputs, self._links, readings, self._demands, self._views, self.frame.time_s)
+        _scan(
+            self._inputs, self._outputs, self._links, readings, self._demands, self._views, self.frame.time_s
+        )
 
     def write(self, result: Result) -> None:
         wanted = np.frombuffer(result.demands)
         _write(self._outputs, self._links, wanted, self._demands, self._views, self.frame.time_s)
         if self.troubled:
-            armed = {point.device for point, mode in zip(self.config.outputs.values(), result.modes, strict=True) if mode}
+            armed = {
+                point.device
+                for point, mode in zip(self.config.outputs.values(), result.modes, strict=True)
+                if mode
+            }
             for link, module in zip(self._links, self.modules.values(), strict=True):
                 if link == ANSWERED and module.name in armed:
                     module.feed()
+
+    def flush(self, demands: "array[float]") -> None:
+        """What `edgectl safe` does."""
+        _write(
+            self._outputs, self._links, np.frombuffer(demands), self._demands, self._views, self.frame.time_s
+        )
 
     def forget(self) -> None:
         """A new daemon has read and written nothing."""

@@ -1,0 +1,95 @@
+"""What the three levels of the bench have in common: a plant, a controller, and something between them."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from edgectl.config.load import Config, load_config
+from edgectl.core.controller import Controller
+from edgectl.core.frame import Event
+from hil.instruments import Process
+from hil.modules import Module
+from hil.panel import Panel
+from hil.plant import Plant
+
+
+class Bench:
+    """`config` is a path or a loaded config; by default the plant's own. `overrides` has dotted keys.
+
+    Give commands through `panel`, and change `plant.disturbance`, between cycles. Beyond virtual time,
+    `controller` only says what the real one is like, and never runs.
+    """
+
+    level = ""
+    modules: dict[str, Module]
+
+    def __init__(
+        self,
+        plant: Plant,
+        config: Config | Path | str | None = None,
+        overrides: Mapping[str, Any] | None = None,
+    ) -> None:
+        if config is None or isinstance(config, Path | str):
+            config = load_config(Path(config or plant.config_path()), overrides)
+        elif overrides:
+            raise ValueError("a loaded config cannot take overrides")
+        self.plant = plant
+        self.config = config
+        self.cycle_s = config.controller.cycle_s
+        self.controller = Controller(config)
+        self.process = Process(plant, list(config.inputs), self.cycle_s)
+        self.panel = Panel(self.controller)
+        self.events: list[tuple[float, Event]] = []
+        self.broker_facts: dict[str, float] = {}  # What a subscriber has seen, where there is a broker.
+        self.operated = True  # Whether the plant's modelled operator is at work.
+        self._operator_cycles = max(1, round(plant.operator_period_s / self.cycle_s))
+
+    @property
+    def time_s(self) -> float:
+        return self.process.cycle * self.cycle_s
+
+    def exchange(self) -> object:
+        """Let the controller read the plant as it now is, decide and write."""
+        raise NotImplementedError
+
+    def advance(self) -> None:
+        """Let the operator look, and move the plant on by a cycle."""
+        if self.process.cycle % self._operator_cycles == 0 and self.operated and self.panel.live:
+            self.plant.operate(self.panel)
+        self.process.step()
+
+    def step(self) -> Any:
+        result = self.exchange()
+        self.advance()
+        return result
+
+    def lacks(self, need: str) -> str | None:
+        """Why this bench cannot give a fault, "signals", "commands" or "broker", if it cannot."""
+        return None
+
+    def show_faults(self, broker_down: bool) -> None:
+        """The modules' faults have changed."""
+
+    def stop_controller(self, then_safe: bool) -> None:
+        """Kill it. `then_safe` runs `edgectl safe`, as systemd does unless the machine has died too."""
+        raise NotImplementedError
+
+    def start_controller(self) -> None:
+        raise NotImplementedError
+
+    def open(self) -> None:
+        """Take ports and start processes."""
+
+    def close(self) -> None:
+        """Give them all back, however far `open` got."""
+
+    def __enter__(self) -> Self:
+        try:
+            self.open()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.close()

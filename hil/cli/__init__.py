@@ -1,0 +1,1 @@
+"""The commands that the bench adds: `demo`, `init` and `hil`."""

@@ -1,0 +1,5 @@
+"""`edgectl demo`."""
+
+import click
+
+command = click.Command("demo")

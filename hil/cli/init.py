@@ -1,0 +1,5 @@
+"""`edgectl init`."""
+
+import click
+
+command = click.Command("init")

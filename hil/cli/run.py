@@ -1,0 +1,168 @@
+"""`edgectl hil run`."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from edgectl.cli.options import json_option, print_json
+from edgectl.errors import InputError, needs_extra
+from hil.cli.options import FILE, interrupt_on_signals, parse_pairs, seed_option
+
+if TYPE_CHECKING:
+    from hil.scenario.runner import BenchMaker, Outcome, Trial
+
+RESULTS = Path("hil-results")
+COLOURS = {"pass": "green", "fail": "red", "skip": "yellow"}
+
+
+@click.command("run")
+@click.argument("names", metavar="[SCENARIO]...", nargs=-1)
+@click.option("--wire", is_flag=True, help="Run the real daemon, over loopback and ptys.")
+@click.option(
+    "--bench", "bench_path", type=FILE, help="Run in real time on the hardware that this file names."
+)
+@click.option("--config", "config_path", type=FILE, help="Test this config in place of the scenarios' own.")
+@click.option("--set", "changes", multiple=True, metavar="KEY=VALUE", help="Change the config. Repeatable.")
+@seed_option
+@click.option("--junit", type=FILE, help=f"The JUnit XML file.  [default: {RESULTS}/junit.xml]")
+@click.option("-o", "--html", type=FILE, help=f"The HTML report.  [default: {RESULTS}/report.html]")
+@click.option("--no-files", is_flag=True, help="Write only the files that --junit and --html name.")
+@click.option(
+    "--workers", type=click.IntRange(1, 256), help="Processes for virtual time.  [default: one a core]"
+)
+@click.option("--list", "only_list", is_flag=True, help="Show the scenarios, and run none.")
+@json_option
+def command(
+    names: tuple[str, ...],
+    wire: bool,
+    bench_path: Path | None,
+    config_path: Path | None,
+    changes: tuple[str, ...],
+    seed: int | None,
+    junit: Path | None,
+    html: Path | None,
+    no_files: bool,
+    workers: int | None,
+    only_list: bool,
+    as_json: bool,
+) -> None:
+    """Run scenarios, and give a verdict on each expectation.
+
+    SCENARIO is a file, a folder, a shipped plant, or one of its scenarios, as in sugar_pan/steam_sag. With
+    none, all the shipped scenarios run. The default level is virtual time.
+    """
+    from hil.catalog import find_scenarios
+    from hil.scenario import results
+
+    paths = find_scenarios(names)
+    if only_list:
+        _list(paths, as_json)
+        return
+    trials = _prepare(paths, _bench_maker(wire, bench_path), seed, parse_pairs(changes), config_path)
+    given = [("--bench", bench_path), ("--config", config_path), *(("--set", change) for change in changes)]
+    options = ["--wire"] * wire + [str(word) for pair in given if pair[1] for word in pair]
+    junit, html = _result_paths(junit, html, no_files)
+    interrupt_on_signals()
+    outcomes = []
+    for outcome in _run(trials, 1 if wire or bench_path else workers):
+        outcomes.append(outcome)
+        if not as_json:
+            click.echo("\n".join(map(_coloured, results.lines_of(outcome, options))))
+    _save(outcomes, options, junit, html)
+    passed = {outcome.result for outcome in outcomes} - {"skip"} == {"pass"}
+    if as_json:
+        print_json({"passed": passed, "scenarios": [results.as_json(outcome) for outcome in outcomes]})
+    else:
+        click.echo(f"\n{results.tally(outcomes)}")
+    sys.exit(0 if passed else 1)
+
+
+def _list(paths: list[Path], as_json: bool) -> None:
+    from hil.scenario.format import read_scenario
+
+    titles = {str(path): read_scenario(path).title for path in paths}
+    if as_json:
+        print_json(titles)
+    else:
+        click.echo("\n".join(f"{path}\n    {title}" for path, title in titles.items()))
+
+
+def _bench_maker(wire: bool, bench_path: Path | None) -> "BenchMaker":
+    if wire and bench_path:
+        raise click.UsageError("--wire and --bench are different levels; give one")
+    if bench_path:
+        from hil.hardware import hardware_bench
+
+        return hardware_bench(bench_path)
+    if wire:
+        from hil.lockstep import WireBench
+
+        return WireBench
+    from hil.virtual import VirtualBench
+
+    return VirtualBench
+
+
+def _prepare(paths: list[Path], *arguments: Any) -> list["Trial"]:
+    """Every file is checked before any runs."""
+    from hil.scenario.runner import Trial
+
+    trials, errors = [], []
+    for path in paths:
+        try:
+            trials.append(Trial(path, *arguments))
+        except InputError as error:
+            errors.append(str(error))
+    if errors:
+        raise InputError("\n".join(errors))
+    return trials
+
+
+def _run(trials: list["Trial"], count: int | None) -> Iterator["Outcome"]:
+    from hil.campaign.workers import workers
+
+    with workers(lambda place: trials[place].run(), 1 if len(trials) == 1 else count) as run_all:
+        yield from run_all(range(len(trials)))
+
+
+def _coloured(line: str) -> str:
+    word = line.lstrip()[:4]
+    return (
+        line.replace(word, click.style(word, COLOURS[word.lower()]), 1) if word.lower() in COLOURS else line
+    )
+
+
+def _result_paths(junit: Path | None, html: Path | None, no_files: bool) -> tuple[Path | None, Path | None]:
+    """What would stop the files from being written is found now, and not after a long test."""
+    try:
+        if html or not no_files:
+            with needs_extra("report"):
+                import hil.scenario.report  # noqa: F401
+            html = html or RESULTS / "report.html"
+    except InputError as error:
+        if html:
+            raise
+        click.echo(f"No HTML report: {error}", err=True)
+    junit = junit or (None if no_files else RESULTS / "junit.xml")
+    for path in filter(None, (junit, html)):
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"cannot write {path}: {error.strerror}") from None
+    return junit, html
+
+
+def _save(outcomes: list["Outcome"], options: Sequence[str], junit: Path | None, html: Path | None) -> None:
+    from hil.scenario.results import write_junit
+
+    if junit:
+        write_junit(junit, outcomes, options)
+        click.echo(f"Wrote {junit}", err=True)
+    if html:
+        from hil.scenario.report import build_page
+
+        build_page(outcomes, options).save(html)
+        click.echo(f"Wrote {html}", err=True)

@@ -1,0 +1,1 @@
+"""Fixtures for bench tests written in Python."""

@@ -1,0 +1,98 @@
+"""Outcomes as text, JSON and JUnit XML."""
+
+import re
+import shlex
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
+
+from edgectl.saving import replacing
+from hil.scenario.checks import Verdict, clock
+from hil.scenario.runner import Outcome
+
+LEVELS = {
+    "virtual": "simulated in virtual time",
+    "wire": "simulated over the wire",
+    "hardware": "with hardware",
+}
+_NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+
+
+def repeat_command(outcome: Outcome, options: Sequence[str] = ()) -> str:
+    return shlex.join(["edgectl", "hil", "run", str(outcome.path), "--seed", str(outcome.seed), *options])
+
+
+def reason(verdict: Verdict) -> str:
+    return verdict.detail if verdict.failed_s is None else f"at {clock(verdict.failed_s)} {verdict.detail}"
+
+
+def rows_around(verdict: Verdict) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*verdict.around, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in verdict.around]
+
+
+def lines_of(outcome: Outcome, options: Sequence[str] = ()) -> list[str]:
+    lines = [f"{outcome.result.upper()} {outcome.name}: {outcome.title}"]
+    for verdict in outcome.verdicts:
+        lines.append(
+            f"  {verdict.result}  {verdict.title}" + (f": {reason(verdict)}" if verdict.detail else "")
+        )
+        lines += [f"        {row}" for row in rows_around(verdict)]
+    if outcome.result == "fail":
+        lines.append(f"  To repeat it: {repeat_command(outcome, options)}")
+    return lines
+
+
+def tally(outcomes: Sequence[Outcome]) -> str:
+    counts = Counter(outcome.result for outcome in outcomes)
+    words = {"pass": "passed", "fail": "failed", "skip": "skipped"}
+    parts = [f"{counts[result]} {word}" for result, word in words.items() if counts[result]]
+    return f"{len(outcomes)} scenario{'s' * (len(outcomes) != 1)}, {LEVELS[outcomes[0].level]}: {', '.join(parts)}"
+
+
+def as_json(outcome: Outcome) -> dict[str, Any]:
+    facts = {
+        key: getattr(outcome, key)
+        for key in ("name", "title", "level", "seed", "result", "plant_s", "wall_s")
+    }
+    return {**facts, "path": str(outcome.path), "verdicts": [asdict(verdict) for verdict in outcome.verdicts]}
+
+
+def write_junit(path: Path, outcomes: Sequence[Outcome], options: Sequence[str] = ()) -> None:
+    """A suite for each scenario, and a case for each verdict."""
+    root = Element(
+        "testsuites", _counts([verdict for one in outcomes for verdict in one.verdicts]), name="edgectl hil"
+    )
+    for outcome in outcomes:
+        suite = SubElement(
+            root, "testsuite", _counts(outcome.verdicts), name=outcome.name, time=f"{outcome.wall_s:.3f}"
+        )
+        properties = SubElement(suite, "properties")
+        for name in ("title", "level", "seed"):
+            SubElement(properties, "property", name=name, value=str(getattr(outcome, name)))
+        for verdict in outcome.verdicts:
+            case = SubElement(suite, "testcase", classname=outcome.name.replace("/", "."), name=verdict.title)
+            if verdict.result == "skip":
+                SubElement(case, "skipped", message=verdict.detail)
+            elif verdict.result == "fail":
+                failure = SubElement(case, "failure", message=reason(verdict))
+                failure.text = "\n".join([*rows_around(verdict), repeat_command(outcome, options)])
+    for element in root.iter():
+        element.text = element.text and _NOT_XML.sub("\ufffd", element.text)
+        element.attrib = {key: _NOT_XML.sub("\ufffd", text) for key, text in element.attrib.items()}
+    indent(root)
+    with replacing(path) as file:
+        ElementTree(root).write(file, "utf-8", xml_declaration=True)
+
+
+def _counts(verdicts: Sequence[Verdict]) -> dict[str, str]:
+    counts = Counter(verdict.result for verdict in verdicts)
+    return {
+        "tests": str(len(verdicts)),
+        "failures": str(counts["fail"]),
+        "errors": "0",
+        "skipped": str(counts["skip"]),
+    }

@@ -1,0 +1,84 @@
+"""A scenario's events, played on a bench."""
+
+from collections.abc import Iterator
+from math import inf
+
+from edgectl.config.problems import Problem, suggestion
+from edgectl.core.frame import Command
+from hil.injector import Injector
+from hil.scenario.checks import Verdict
+from hil.scenario.format import Action, EventSettings, Moment
+from hil.watch import Formula
+
+
+def action_problems(action: Action, injector: Injector) -> Iterator[Problem]:
+    """The keys of an action that do not fit the bench."""
+    yield from injector.problems(action)
+    controller = injector.bench.controller
+    named = [("set", action.settings, [*controller.settables, *controller.outputs], "setting")]
+    for key, names, known, what in [*named, ("mode", action.mode, list(controller.outputs), "output")]:
+        for name in names:
+            if name not in known:
+                yield key, f"no {what} is named {name!r}; {suggestion(name, known)}"
+
+
+def commands_of(action: Action) -> list[Command]:
+    """Modes come first, so that one action can take a valve to manual and move it."""
+    commands = [Command("mode", dict(action.mode), "bench")] if action.mode else []
+    commands += [Command("set", dict(action.settings), "bench")] if action.settings else []
+    return commands + [Command("ack", {}, "bench")] * action.ack
+
+
+def perform(action: Action, injector: Injector) -> list[Command]:
+    if action.fault or action.disturbance:
+        injector.begin(action)
+    commands = commands_of(action)
+    injector.bench.panel.pending += commands
+    return commands
+
+
+class Script:
+    def __init__(
+        self, events: list[EventSettings], conditions: dict[int, Formula], injector: Injector
+    ) -> None:
+        self.events = events
+        self.injector = injector
+        self.marks = {"": 0.0}
+        self.happened: list[tuple[float, str]] = []
+        self._conditions = conditions
+        self._commands: dict[int, list[Command]] = {}
+        self._waiting = dict(enumerate(events))
+
+    def time_of(self, moment: Moment | None) -> float:
+        """Infinity, if it has not been fixed."""
+        return inf if moment is None else self.marks.get(moment.mark, inf) + moment.offset_s
+
+    def tick(self, time_s: float) -> None:
+        """Call before each cycle. A condition is judged on the cycle before."""
+        self.injector.tick()
+        for place, event in list(self._waiting.items()):
+            if time_s + 1e-6 < self.time_of(event.at):
+                continue
+            if event.when is None or self._conditions[place].expression.holds():
+                self._begin(place, time_s)
+
+    def _begin(self, place: int, time_s: float) -> None:
+        event = self._waiting.pop(place)
+        self._commands[place] = perform(event, self.injector)
+        self.happened.append((time_s, event.describe() or event.name))
+        if event.name:
+            self.marks[event.name] = time_s
+            self.marks[f"{event.name}.end"] = time_s + (event.for_s or inf)
+
+    def verdicts(self) -> Iterator[Verdict]:
+        """An event that never came, or a command that met the wrong answer, spoils the scenario."""
+        refusals = {id(command): why for command, why in self.injector.bench.panel.refused}
+        for place, event in enumerate(self.events):
+            title = f"events.{place} ({event.describe() or event.name})"
+            why = next((refusals[id(c)] for c in self._commands.get(place, ()) if id(c) in refusals), None)
+            if place in self._waiting:
+                yield Verdict(f"{title} happens", "fail", "the run ended first")
+            elif event.refused:
+                yield Verdict(f"{title} is refused", "pass" if why else "fail", why or "it was taken")
+            elif why:
+                yield Verdict(f"{title} is taken", "fail", f"it was refused: {why}")

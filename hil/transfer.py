@@ -1,0 +1,163 @@
+"""A plant written in TOML: each variable is a sum of transfer functions with dead time."""
+
+from collections import Counter, deque
+from collections.abc import Iterator
+from math import ceil, inf, log2
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from edgectl.config.problems import Problem, suggestion
+from firmware_io.schema import Duration, Period, Range, Settings
+from hil.files import read_settings
+from hil.plant import Plant, Sensor, Valve
+
+NotNegative = Annotated[float, Field(ge=0)]
+
+
+class Response(Settings):
+    """gain * (lead s + 1) exp(-dead_time s) / ((lag s + 1) ...), on the input's change from its first value."""
+
+    to: str
+    """The valve, disturbance or variable that drives it."""
+    gain: float
+    """Variable units per input unit; per second too, if it is integrating."""
+    lags: list[Period] = Field(default_factory=list, max_length=8)
+    """Time constants in series."""
+    lead_s: Duration = Field(0.0, alias="lead")
+    """The time constant of a zero. It needs a lag."""
+    inverse: bool = False
+    """The zero is in the right half plane, so the variable first moves the wrong way."""
+    dead_time_s: Duration = Field(0.0, alias="dead_time")
+    """It is rounded to whole cycles."""
+    integrating: bool = False
+    """Divide by s, as for a level."""
+
+
+class Variable(Settings):
+    """A true value. An input of the same name measures it."""
+
+    unit: str = ""
+    """For reports."""
+    initial: float = 0.0
+    """Its value while everything that drives it is at its first value."""
+    limits: Range | None = None
+    """It never leaves these."""
+    noise: NotNegative = 0.0
+    """Of its sensor: one standard deviation."""
+    sensor_lag_s: Duration = Field(0.0, alias="sensor_lag")
+    """Of its sensor."""
+    responses: list[Response] = Field(default_factory=list)
+    """What moves it."""
+
+
+class ValveSettings(Settings):
+    initial: float = 0.0
+    """Where it starts."""
+    lag_s: Duration = Field(0.0, alias="lag")
+    """Its time constant."""
+    stiction: NotNegative = 0.0
+    """How far the demand must move before it follows."""
+    limits: Range | None = None
+    """Its stops."""
+
+
+class TransferSettings(Settings):
+    variables: dict[str, Variable] = Field(min_length=1)
+    valves: dict[str, ValveSettings] = Field(default_factory=dict)
+    disturbances: dict[str, float] = Field(default_factory=dict)
+    """The normal value of each."""
+
+
+def _exponential(matrix: NDArray) -> NDArray:
+    """By scaling and squaring, since the plain install has no scipy."""
+    squarings = max(0, ceil(log2(max(np.abs(matrix).sum(), 1e-9))) + 2)
+    term = total = np.eye(len(matrix))
+    for order in range(1, 14):
+        term = term @ matrix / (2**squarings * order)
+        total = total + term
+    return np.linalg.matrix_power(total, 2**squarings)
+
+
+class _Path:
+    """One response, exact for an input that is constant over each step."""
+
+    def __init__(self, response: Response, dt_s: float) -> None:
+        # The state is the input, then the output of each stage.
+        size = 1 + len(response.lags) + response.integrating
+        rates = np.zeros((size, size))
+        for stage, lag_s in enumerate(response.lags, 1):
+            rates[stage, stage - 1 : stage + 1] = 1 / lag_s, -1 / lag_s
+        if response.integrating:
+            rates[-1, -2] = 1
+        lead_s = -response.lead_s if response.inverse else response.lead_s
+        self._reading = response.gain * (np.eye(size)[-1] + lead_s * rates[-1])
+        self._transition = _exponential(rates * dt_s)
+        self._state = np.zeros(size)
+        self._waiting = deque([0.0] * round(response.dead_time_s / dt_s))
+
+    def advance(self, change: float) -> float:
+        self._waiting.append(change)
+        self._state[0] = self._waiting.popleft()
+        self._state = self._transition @ self._state
+        return float(self._reading @ self._state)
+
+    def unwind(self, excess: float) -> None:
+        """A full tank overflows, and does not remember it."""
+        self._state[-1] -= excess / self._reading[-1]
+
+
+class TransferPlant(Plant):
+    settings: TransferSettings
+
+    def declare(self) -> None:
+        variables = self.settings.variables
+        self.truths = {name: variable.unit for name, variable in variables.items()}
+        self.sensors = {name: Sensor(noise=v.noise, lag_s=v.sensor_lag_s) for name, v in variables.items()}
+        self.valves = {
+            name: Valve(
+                valve.lag_s, valve.stiction, initial=valve.initial, limits=valve.limits or (-inf, inf)
+            )
+            for name, valve in self.settings.valves.items()
+        }
+        self.disturbances = self.settings.disturbances
+
+    def start(self) -> None:
+        for name, variable in self.settings.variables.items():
+            self.truth[name] = variable.initial
+        self._first = self.values.as_dict()
+        self._paths: dict[str, list[tuple[Response, _Path]]] = {}
+
+    def advance(self, dt_s: float) -> None:
+        for name, variable in self.settings.variables.items():
+            if name not in self._paths:
+                self._paths[name] = [(response, _Path(response, dt_s)) for response in variable.responses]
+            paths = self._paths[name]
+            value = variable.initial + sum(
+                path.advance(self.values[r.to] - self._first[r.to]) for r, path in paths
+            )
+            low, high = variable.limits or (-inf, inf)
+            self.truth[name] = limited = min(max(value, low), high)
+            store = next((path for response, path in paths if response.integrating and response.gain), None)
+            if store and limited != value:
+                store.unwind(value - limited)
+
+
+def _problems(settings: TransferSettings) -> Iterator[Problem]:
+    names = [*settings.variables, *settings.valves, *settings.disturbances]
+    yield from ((name, "this name is used twice") for name, count in Counter(names).items() if count > 1)
+    for name, variable in settings.variables.items():
+        for place, response in enumerate(variable.responses):
+            key = f"variables.{name}.responses.{place}"
+            if response.to not in names:
+                yield f"{key}.to", f"found {response.to!r}; {suggestion(response.to, names)}"
+            if response.lead_s and not (response.lags or response.integrating):
+                yield f"{key}.lead", "needs a lag"
+
+
+def transfer_plant(path: Path) -> type[Plant]:
+    settings = read_settings(TransferSettings, path, _problems)
+    return type(path.stem, (TransferPlant,), {"settings": settings, "title": path.stem, "source": path})

@@ -1,0 +1,164 @@
+"""The devices on one link, and what a faulty wire does to their replies."""
+
+import time
+from collections.abc import Sequence
+from functools import partial
+from math import isnan
+
+from firmware_io.address import Endpoint
+from hil.instruments import Process
+from hil.lines import LineFormat
+from hil.modules import Module
+from hil.wire.framing import frame_reply, take_requests
+from hil.wire.loop import Loop
+from hil.wire.ports import Port, Stream, TcpPort
+from hil.wire.unit import Unit, wire_value
+
+GATEWAY_TARGET_SILENT = 0x0B
+# After this much silence, half a request will never be finished.
+SILENCE_S = 0.1
+
+
+class Link:
+    def __init__(
+        self,
+        loop: Loop,
+        port_type: type[Port],
+        endpoint: Endpoint,
+        modules: Sequence[Module],
+        process: Process,
+    ) -> None:
+        self.loop = loop
+        self.modules = modules
+        self.process = process
+        self.framing = endpoint.framing
+        self.port = port_type(loop, endpoint, self.on_bytes)
+
+    def on_bytes(self, stream: Stream, data: bytes) -> None:
+        raise NotImplementedError
+
+    def update(self) -> None:
+        """Called after the plant has moved on, and after a fault has come or gone."""
+        troubles = [module.trouble for module in self.modules]
+        is_tcp = isinstance(self.port, TcpPort)
+        gone = any(t.unplugged for t in troubles) or (is_tcp and all(t.powered_off for t in troubles))
+        if gone and self.port.plugged:
+            self.port.unplug()
+        elif not gone and not self.port.plugged:
+            self.port.plug()
+        if is_tcp and any(trouble.half_open for trouble in troubles):
+            for stream in self.port.streams:
+                stream.orphaned = True
+
+    def _send(self, stream: Stream, module: Module, data: bytes, request_size: int = 0) -> None:
+        trouble = module.trouble
+        if stream.orphaned or trouble.cut_off or module.chance(trouble.loss):
+            return
+        if module.chance(trouble.corruption):
+            data = self._corrupted(module, data)
+        delay_s = trouble.delay_s + 1.5 * module.settings.timeout_s * module.chance(trouble.late)
+        if trouble.baud:
+            # A pty has no baud rate: wait for the request to have arrived, then send a byte at a time.
+            character_s = module.settings.endpoint._replace(baud=trouble.baud).character_s
+            for place in range(len(data)):
+                wait_s = delay_s + (request_size + 4.5 + place) * character_s
+                self.loop.later(wait_s, partial(stream.send, data[place : place + 1]))
+        elif delay_s:
+            self.loop.later(delay_s, partial(stream.send, data))
+        else:
+            stream.send(data)
+
+    def _corrupted(self, module: Module, data: bytes) -> bytes:
+        # TCP's own checksum protects the data, so there it is a gateway that garbles the header. On a text
+        # line the top bit flips, as at a wrong parity: without a checksum no client could see a changed digit.
+        place = int(module.random.integers(8 if self.framing == "tcp" else max(1, len(data) - 2)))
+        bit = 7 if self.framing == "line" else int(module.random.integers(8))
+        return data[:place] + bytes([data[place] ^ 1 << bit]) + data[place + 1 :]
+
+
+class ModbusLink(Link):
+    def __init__(
+        self,
+        loop: Loop,
+        port_type: type[Port],
+        endpoint: Endpoint,
+        modules: Sequence[Module],
+        process: Process,
+    ) -> None:
+        super().__init__(loop, port_type, endpoint, modules, process)
+        self.units = {
+            number: Unit([module for module in modules if module.settings.unit_id == number], process)
+            for number in {module.settings.unit_id for module in modules}
+        }
+        self.echo = False  # The adapter at the client's end is simulated too, and hears itself.
+
+    def on_bytes(self, stream: Stream, data: bytes) -> None:
+        now_s = time.monotonic()
+        if self.framing == "rtu" and now_s - stream.heard_s > SILENCE_S:
+            stream.buffer.clear()
+        stream.heard_s = now_s
+        stream.buffer += data
+        if self.echo:
+            stream.send(data)
+        for transaction, message in take_requests(self.framing, stream.buffer):
+            self._serve(stream, transaction, message)
+
+    def _serve(self, stream: Stream, transaction: bytes, message: bytes) -> None:
+        unit, request = self.units.get(message[0]), message[1:]
+        if unit is None:
+            if self.framing == "tcp":
+                refusal = bytes([message[0], request[0] | 0x80, GATEWAY_TARGET_SILENT])
+                stream.send(frame_reply("tcp", transaction, refusal))
+            return
+        module = unit.owner(request)
+        if stream.orphaned or module.trouble.cut_off:
+            return
+        quirks = {"swapped": transaction[::-1], "ignore": b"\0\0"}
+        transaction = quirks.get(module.settings.transaction_id, transaction)
+        reply = frame_reply(self.framing, transaction, message[:1] + unit.answer(request))
+        self._send(stream, module, reply, len(message) + 2)
+
+
+class LineLink(Link):
+    """An instrument that sends a line every poll period, or when asked."""
+
+    def __init__(
+        self,
+        loop: Loop,
+        port_type: type[Port],
+        endpoint: Endpoint,
+        modules: Sequence[Module],
+        process: Process,
+    ) -> None:
+        super().__init__(loop, port_type, endpoint, modules, process)
+        self.module = modules[0]
+        self.format = LineFormat(self.module.settings)
+        self._places = {name: process.inputs.index(name) for name in self.module.inputs}
+        self._period = max(1, round(self.module.settings.poll_period_s(process.cycle_s) / process.cycle_s))
+        self._sent_cycle = -1
+
+    def on_bytes(self, stream: Stream, data: bytes) -> None:
+        if request := (self.module.settings.request or "").encode("latin-1"):
+            *asked, rest = (stream.buffer + data).split(request)
+            stream.buffer[:] = rest[-len(request) :]
+            for _ in asked:
+                self._send(stream, self.module, self._line(), len(request))
+
+    def update(self) -> None:
+        super().update()
+        cycle = self.process.cycle
+        if not self.module.settings.request and cycle % self._period == 0 and cycle != self._sent_cycle:
+            self._sent_cycle = cycle
+            for stream in self.port.streams:
+                self._send(stream, self.module, self._line())
+
+    def _line(self) -> bytes:
+        fields: dict[str, float | str] = {}
+        for name, point in self.module.inputs.items():
+            value = wire_value(point, float(self.process.readings[self._places[name]]))
+            words = point.states
+            if words and not isnan(value):
+                fields[point.field or ""] = min((abs(words[word] - value), word) for word in words)[1]
+            else:
+                fields[point.field or ""] = (value - point.offset) / point.scale
+        return self.format.line(fields)
