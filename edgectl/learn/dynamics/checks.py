@@ -30,6 +30,10 @@ class Gains:
         """The standard error at the horizon, as a share of the gain."""
         return self.errors[:, :, -1] / np.maximum(np.abs(self.responses[:, :, -1]), 1e-12)
 
+    @property
+    def clear_signs(self) -> Floats:
+        return np.sign(self.responses[:, :, -1]) * (self.doubts <= MOST_DOUBT)
+
 
 def gains_of(linear: Regression, penalties: list[Penalty], periods: int) -> Gains:
     """The errors come from leaving out each fold in turn: the jackknife."""
@@ -41,11 +45,11 @@ def gains_of(linear: Regression, penalties: list[Penalty], periods: int) -> Gain
     return Gains(whole, np.sqrt((FOLDS - 1) * np.var(partial, axis=0)))
 
 
-def own_shares(rows: Series, periods: Series, stride: int) -> list[float]:
+def own_shares(rows: Series, periods: Series) -> list[float]:
     """For each valve, the share of its movement that no linear feedback or feedforward would explain.
 
     A control law shows in the data's own `rows`; what it leaves over is compared with the moves from one of
-    the `periods` to the next, which are `stride` rows long.
+    the `periods` to the next.
     """
     lags, channels = min(LAW_LAGS, int(np.median(rows.ends - np.arange(len(rows))))), rows.tape.shape[1]
     starts = rows.starts(lags)
@@ -60,7 +64,9 @@ def own_shares(rows: Series, periods: Series, stride: int) -> list[float]:
         others = np.delete(np.arange(len(gram)), column)
         weights = solve_ridge(gram[np.ix_(others, others)], gram[others, column], 1e-10 * len(starts))
         left = (gram[column, column] - weights @ gram[others, column]) / max(len(starts) - len(others), 1)
-        shares.append(float(np.clip(stride * left / max(np.mean(moves[:, place] ** 2), 1e-300), 0, 1)))
+        shares.append(
+            float(np.clip(periods.stride * left / max(np.mean(moves[:, place] ** 2), 1e-300), 0, 1))
+        )
     return shares
 
 

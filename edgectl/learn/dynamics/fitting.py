@@ -1,13 +1,13 @@
 """Ridge regression of each output's next change, with penalties chosen by how well it then forecasts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from edgectl.blocks.elm_mpc import predictor
-from edgectl.blocks.elm_mpc.model import EARLY_SAMPLES, OFFSET_PERIODS, linear_network
+from edgectl.blocks.elm_mpc.model import EARLY_SAMPLES, OFFSET_PERIODS, linear_network, responses_at
 from edgectl.blocks.elm_mpc.predictor import Network, kernel
 from edgectl.learn.dynamics.series import Series
 from edgectl.learn.layers import autoencoder_stack, solve_ridge
@@ -15,7 +15,10 @@ from edgectl.learn.samples import evenly
 from edgectl.learn.table import Floats, Indices, Mask
 
 FOLDS = 5
-HANDICAP_POWER = 0.015  # 3.5 % for each power of ten.
+# A loose ridge must earn its place by 3.5 % for each power of ten: it goes wrong sooner away from the data.
+LOOSENESS_POWER = 0.015
+PROBES = 100
+TURNED_COST = 4.0
 MOST_FORECASTS = 300
 LEVEL_SHARES = (10.0, 0.1, 0.003)
 LINEAR_PENALTIES = (1e-6, 1e-4, 1e-3, 1e-2)
@@ -32,11 +35,6 @@ class Penalty(NamedTuple):
     level_share: float
     linear: float
     scheduled: float = 1.0
-
-    @property
-    def handicap(self) -> float:
-        """A loose ridge must earn its place: its model goes wrong sooner away from the training data."""
-        return float(max(self.scheduled**-HANDICAP_POWER, 1.0))
 
 
 def network_for(series: Series, lags: int, layers: Sequence[int], rng: np.random.Generator) -> Network:
@@ -162,32 +160,56 @@ class Regression:
             )
         return np.nan_to_num(np.concatenate(errors).mean(axis=0), nan=np.inf)
 
-    def best(self, candidates: Sequence[Sequence[Penalty]], periods: int) -> list[Penalty]:
+    def best(
+        self, candidates: Sequence[Sequence[Penalty]], cost: Callable[[Sequence[Penalty]], Floats]
+    ) -> list[Penalty]:
         """Each output's best candidate, unless one candidate does better for all of them together."""
-        errors = np.array([self.cross_validated(candidate, periods) for candidate in candidates])
-        errors *= [[penalty.handicap for penalty in candidate] for candidate in candidates]
-        least = errors.min(axis=0) + 1e-300
-        mixed = [candidates[choice][output] for output, choice in enumerate(errors.argmin(axis=0))]
+        costs = np.array([cost(candidate) for candidate in candidates])
+        least = costs.min(axis=0) + 1e-300
+        mixed = [candidates[choice][output] for output, choice in enumerate(costs.argmin(axis=0))]
         with np.errstate(invalid="ignore", over="ignore"):
-            totals = (errors / least).sum(axis=1)
-            handicaps = [penalty.handicap for penalty in mixed]
-            if (self.cross_validated(mixed, periods) * handicaps / least).sum() <= totals.min():
+            totals = (costs / least).sum(axis=1)
+            if (cost(mixed) / least).sum() <= totals.min():
                 return mixed
         return list(candidates[int(totals.argmin())])
 
     def best_linear(self, periods: int) -> list[Penalty]:
-        grid = product(LEVEL_SHARES, LINEAR_PENALTIES)
-        return self.best([[Penalty(*pair)] * self.network.outputs for pair in grid], periods)
-
-    def best_scheduled(self, linear: Sequence[Penalty], periods: int) -> list[Penalty]:
-        """The hidden layers may explain what looked like drift to a linear fit, so that is tried again."""
-        bases = [list(linear), [penalty._replace(level_share=LEVEL_SHARES[0]) for penalty in linear]]
         candidates = [
-            [penalty._replace(scheduled=ridge) for penalty in base]
-            for base in bases[: 1 + (bases[0] != bases[1])]
-            for ridge in SCHEDULED_PENALTIES
+            [Penalty(*pair)] * self.network.outputs for pair in product(LEVEL_SHARES, LINEAR_PENALTIES)
         ]
-        return self.best(candidates, periods)
+        return self.best(candidates, lambda penalties: self.cross_validated(penalties, periods))
+
+    def best_scheduled(
+        self, linear: Sequence[Penalty], periods: int, signs: Floats, rng: np.random.Generator
+    ) -> list[Penalty]:
+        """`signs[valve, output]` are those of the linear fit's clear gains, and 0 for the rest.
+
+        Fouling or a new valve takes a plant where the data never was. So a fit is marked down for each gain
+        that turns round when the valves are put somewhere else.
+        """
+        probes = self.series.windows(self.starts[evenly(len(self.starts), PROBES)], self.network.lags)
+        probes[:, :, self.series.valve_columns] += rng.normal(size=(len(probes), 1, self.network.valves))
+
+        def cost(penalties: Sequence[Penalty]) -> Floats:
+            weights = self.weights(penalties)
+            gains = np.array(
+                [responses_at(self.network, weights, probe, periods)[:, :, -1] for probe in probes]
+            )
+            turned = (gains * signs < 0).any(axis=1).mean(axis=0)
+            looseness = np.maximum([penalty.scheduled**-LOOSENESS_POWER for penalty in penalties], 1.0)
+            return self.cross_validated(penalties, periods) * looseness * (1 + TURNED_COST * turned)
+
+        # The hidden layers may explain what looked like drift to a linear fit, so that is tried again.
+        steady = [penalty._replace(level_share=LEVEL_SHARES[0]) for penalty in linear]
+        bases = [linear] if list(linear) == steady else [linear, steady]
+        return self.best(
+            [
+                [each._replace(scheduled=ridge) for each in base]
+                for base in bases
+                for ridge in SCHEDULED_PENALTIES
+            ],
+            cost,
+        )
 
 
 def _grams(rows: Floats, folds: Sequence[Indices]) -> list[Floats]:

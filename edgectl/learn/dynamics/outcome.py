@@ -5,12 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from edgectl.blocks.elm_mpc.model import DynamicsModel
-from edgectl.learn.dynamics.checks import Gains
-from edgectl.learn.dynamics.tuning import Tuning
+from edgectl.blocks.elm_mpc.model import responses_at
+from edgectl.learn.dynamics.identification import Identified
+from edgectl.learn.dynamics.tuning import tune
 from edgectl.learn.method import SeriesFit
 from edgectl.learn.samples import evenly
-from edgectl.learn.table import Floats
 from firmware_io.schema import format_duration
 
 if TYPE_CHECKING:
@@ -26,17 +25,30 @@ SCORE_TITLES = {
 }
 
 
+def named_scores(found: Identified) -> dict[str, dict[str, float | None]]:
+    own, linear, model = found.scores, found.linear_scores, found.model
+    spread = found.series.tape[found.first_scored :].std(axis=0)
+    columns = (own.free_run, linear.free_run, spread, own.horizon, linear.horizon, own.standstill)
+    return {
+        name: {
+            key: errors.item(row) * model.scale.item(row)
+            for key, errors in zip(SCORE_TITLES, columns, strict=True)
+        }
+        for row, name in enumerate(model.outputs)
+    }
+
+
 @dataclass
 class DynamicsFit(SeriesFit):
-    model: DynamicsModel
-    gains: Gains
-    local_responses: Floats  # At operating points across the data: point, valve, output, period.
-    own_shares: list[float]
-    tunings: list[Tuning]
-    measured: Floats  # The outputs of the held-out rows, and their free runs.
-    free_run: Floats
-    linear_free_run: Floats
-    cautions: list[str]
+    found: Identified
+
+    def __post_init__(self) -> None:
+        self.model, self.gains = model, gains = self.found.model, self.found.gains
+        responses = gains.responses * model.response_scale
+        self.tunings = [
+            tune(model.valves[place], model.outputs[row], responses[place, row], self.period_s)
+            for place, row in np.argwhere(gains.clear_signs * (model.signs != 0))
+        ]
 
     @property
     def period_s(self) -> float:
@@ -56,7 +68,7 @@ class DynamicsFit(SeriesFit):
         return {
             "control_period_s": self.card.sample_period_s,
             "gains": self._gain_rows(),
-            "excitation": dict(zip(self.model.valves, self.own_shares, strict=True)),
+            "excitation": dict(zip(self.model.valves, self.found.own_shares, strict=True)),
             "pid": [asdict(tuning) for tuning in self.tunings],
         }
 
@@ -72,7 +84,7 @@ class DynamicsFit(SeriesFit):
         return lines + [f"  {each.output} by {each.valve}: {each.as_toml()}" for each in self.tunings]
 
     def warnings(self) -> list[str]:
-        return self.cautions
+        return self.found.cautions
 
     def report(self, page: "Page") -> None:
         page.section("Forecasts of the held-out rows")
@@ -87,7 +99,7 @@ class DynamicsFit(SeriesFit):
         self._plot_responses(page)
         page.table(
             ["Valve", "Share of its movement that is its own"],
-            zip(self.model.valves, self.own_shares, strict=True),
+            zip(self.model.valves, self.found.own_shares, strict=True),
         )
         page.section("PI settings")
         page.table(
@@ -99,15 +111,24 @@ class DynamicsFit(SeriesFit):
     def _plot_free_runs(self, page: "Page") -> None:
         from edgectl.pages import FAINT
 
-        outputs, rows = self.model.outputs, evenly(len(self.measured), 2500)
-        minutes = np.arange(len(self.measured))[rows] * self.period_s / 60
+        found, outputs = self.found, self.model.outputs
+        paths = (
+            found.series.tape[found.first_scored :, : len(outputs)],
+            found.scores.path,
+            found.linear_scores.path,
+        )
+        rows, scale, centre = evenly(len(paths[0]), 2500), self.model.scale, self.model.centre
+        measured, free_run, linear = (
+            path[rows] * scale[: len(outputs)] + centre[: len(outputs)] for path in paths
+        )
+        minutes = np.arange(len(paths[0]))[rows] * self.period_s / 60
         with page.figure("Free runs, with batches end to end", height_in=0.5 + 1.8 * len(outputs)) as figure:
             grid = figure.subplots(len(outputs), sharex=True, squeeze=False)[:, 0]
             for row, axes in enumerate(grid):
-                axes.plot(minutes, self.measured[rows, row], color=FAINT, label="measured")
+                axes.plot(minutes, measured[:, row], color=FAINT, label="measured")
                 low, high = axes.get_ylim()
-                axes.plot(minutes, self.free_run[rows, row], label="model")
-                axes.plot(minutes, self.linear_free_run[rows, row], linewidth=0.8, label="linear fit")
+                axes.plot(minutes, free_run[:, row], label="model")
+                axes.plot(minutes, linear[:, row], linewidth=0.8, label="linear fit")
                 axes.set(title=outputs[row], ylim=(1.2 * low - 0.2 * high, 1.2 * high - 0.2 * low))
             grid[0].legend(ncols=3)
             grid[-1].set_xlabel("minutes")
@@ -118,6 +139,12 @@ class DynamicsFit(SeriesFit):
         model, scale = self.model, self.model.response_scale
         responses, errors = self.gains.responses * scale, 2 * self.gains.errors * scale
         minutes = np.arange(1, responses.shape[2] + 1) * self.period_s / 60
+        series, lags = self.found.series, model.network.lags
+        windows = series.windows((starts := series.starts(lags))[evenly(len(starts), 12)], lags)
+        local = (
+            np.array([responses_at(model.network, model.weights, each, len(minutes)) for each in windows])
+            * scale
+        )
         caption = (
             "The answer to a step of one unit: the linear fit with two standard errors, and in thin lines the "
             "model at operating points across the data"
@@ -126,7 +153,7 @@ class DynamicsFit(SeriesFit):
             grid = figure.subplots(len(model.outputs), len(model.valves), sharex=True, squeeze=False)
             for (row, place), axes in np.ndenumerate(grid):
                 line, band = responses[place, row], errors[place, row]
-                axes.plot(minutes, self.local_responses[:, place, row].T, color=COLOURS[1], linewidth=0.5)
+                axes.plot(minutes, local[:, place, row].T, color=COLOURS[1], linewidth=0.5)
                 axes.fill_between(
                     minutes, line - band, line + band, color=COLOURS[0], alpha=0.15, linewidth=0
                 )

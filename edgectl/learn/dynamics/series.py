@@ -21,6 +21,7 @@ class Series:
     first: Floats
     ends: Indices  # For each row, the row after its run.
     outputs: int
+    stride: int  # The rows of the table in each of these.
 
     def __len__(self) -> int:
         return len(self.tape)
@@ -65,10 +66,11 @@ def logs_every_cycle(table: Table) -> bool:
     return bool(np.mean(np.diff(table["cycle"].values) == 1) > 0.9)
 
 
-def series_of(table: Table, names: tuple[str, ...], outputs: int, valves: int, stride: int) -> Series:
-    """A row for every `stride` rows of the table, with their means."""
+def series_of(
+    table: Table, names: tuple[str, ...], outputs: int, valves: int, stride: int, lead: int
+) -> Series:
+    """A row for every `stride` rows of the table. What was applied after a row stands `lead` rows later."""
     matrix, columns = table.matrix(names), slice(outputs, outputs + valves)
-    lead = int(logs_every_cycle(table))
     tapes, firsts = [np.empty((0, len(names)))], [np.empty((0, valves))]
     for run in table.runs(names):
         count = len(run) // stride
@@ -81,6 +83,5 @@ def series_of(table: Table, names: tuple[str, ...], outputs: int, valves: int, s
         tapes.append(tape)
         firsts.append(applied[:, 0])
     lengths = [len(tape) for tape in tapes]
-    return Series(
-        np.concatenate(tapes), np.concatenate(firsts), np.repeat(np.cumsum(lengths), lengths), outputs
-    )
+    ends = np.repeat(np.cumsum(lengths), lengths)
+    return Series(np.concatenate(tapes), np.concatenate(firsts), ends, outputs, stride)

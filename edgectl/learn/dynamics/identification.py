@@ -1,0 +1,78 @@
+"""The order of the work: check the excitation, fit the linear path, check its gains, add the layers."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from edgectl.blocks.elm_mpc.model import DynamicsModel
+from edgectl.errors import InputError
+from edgectl.learn.dynamics import checks
+from edgectl.learn.dynamics.dataset import Dataset
+from edgectl.learn.dynamics.fitting import Penalty, Regression, network_for
+from edgectl.learn.dynamics.freedom import freedom_of
+from edgectl.learn.dynamics.scoring import Scores, score
+from edgectl.learn.dynamics.series import Series
+from edgectl.learn.method import Job
+from edgectl.learn.table import Floats
+
+MOST_FEATURES = 1500
+MOST_CELLS = 30_000_000
+
+
+class Identified(NamedTuple):
+    model: DynamicsModel
+    series: Series
+    first_scored: int  # The first row that the scored fits never saw.
+    scores: Scores
+    linear_scores: Scores
+    gains: checks.Gains
+    own_shares: list[float]
+    penalties: list[Penalty]
+    cautions: list[str]
+
+
+def identify(data: Dataset, stride: int | None, layers: list[int], signs: Floats, job: Job) -> Identified:
+    """Penalties are chosen and scores taken without the last rows. The model is then fitted on all."""
+    lags, inputs = data.lags, len(data.valves + data.disturbances)
+    features = lags * len(data.names) + (layers[-1] * (inputs + 1) if layers else 0)
+    if features > MOST_FEATURES:
+        raise InputError(
+            f"each target would have {features} weights, over {MOST_FEATURES}: use fewer --lags or --inputs"
+        )
+    job.progress("Choosing the period", 0.0)
+    series = data.series(stride or data.best_stride())
+    data.refuse_too_little(series)
+    if len(series) > (most := MOST_CELLS // features):
+        raise InputError(f"{len(series):,} periods are more than {most:,}: lengthen --control-period")
+    shares = checks.own_shares(data.series(1), series)
+    checks.refuse_without_excitation(data.valves, shares)
+
+    job.progress("Fitting the linear path", 0.2)
+    starts = series.starts(2 * lags)
+    cut = int(np.clip(round(len(series) * (1 - job.test_share)), starts[len(starts) // 3], starts[-1]))
+    earlier = series.before(cut)
+    network = network_for(earlier, lags, (), job.rng())
+    trial, whole = Regression(earlier, network, data.unused), Regression(series, network, data.unused)
+    penalties = trial.best_linear(lags)
+    scores = linear_scores = score(whole, trial.weights(penalties), cut, lags)
+    weights = reference = whole.weights(penalties)
+    gains = checks.gains_of(whole, penalties, 2 * lags)
+    units = data.scale[None, : series.outputs, None] / data.scale[series.valve_columns, None, None]
+    cautions = checks.judge_gains(gains, signs, units, data.valves, data.outputs)
+
+    if layers:
+        job.progress("Fitting the hidden layers", 0.4)
+        network = network_for(earlier, lags, layers, job.rng())
+        trial = Regression(earlier, network, data.unused)
+        penalties = trial.best_scheduled(penalties, lags, gains.clear_signs * (signs != 0), job.rng())
+        whole = Regression(series, network, data.unused)
+        scores, weights = score(whole, trial.weights(penalties), cut, lags), whole.weights(penalties)
+
+    cautions += [
+        f"the model forecasts {name} no better than a guess that it will not move: do not control with it"
+        for name, error, guess in zip(data.outputs, scores.horizon, scores.standstill, strict=True)
+        if error >= guess
+    ]
+    freedom = freedom_of(whole, weights)
+    model = DynamicsModel(data.names, data.centre, data.scale, network, weights, reference, signs, freedom)
+    return Identified(model, series, cut, scores, linear_scores, gains, shares, penalties, cautions)
