@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from fnmatch import filter as matching
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
 import numpy as np
 import orjson
@@ -22,6 +22,36 @@ EVENT_COLUMNS = ("time", "run", "cycle", "seq", "kind", "name", "state", "priori
 FORMULA_START = re.compile(r"""(?:^|(?<=[;\t\r\n]))(?=[ "]{0,16}[=+\-@＝＋－＠])|^(?=\s)""")
 
 
+class Table:
+    """A CSV file with a column for each of `names`, and a row for each cycle or the first of each period."""
+
+    def __init__(
+        self, file: BinaryIO, names: list[str], cycle_s: float, every_s: float = 0.0, good_only: bool = False
+    ) -> None:
+        self.file = file
+        self.names = names
+        self.time_unit: Literal["ms", "us"] = "ms" if cycle_s >= 0.005 else "us"
+        self.every_s = every_s
+        self.good_only = good_only
+        self.row_count = 0
+        self._period = np.nan
+        self._setup: Setup | None = None
+        file.write(_csv_lines([("time", "cycle", *names)]))
+
+    def add(self, chunk: Chunk) -> None:
+        if chunk.setup is not self._setup:
+            self._setup = chunk.setup
+            self._places = np.array([chunk.setup.places.get(name, -1) for name in self.names], np.intp)
+        if self.every_s:
+            periods = chunk.wall_s // self.every_s
+            chunk = chunk.take(np.flatnonzero(np.diff(periods, prepend=self._period)))
+            self._period = periods[-1]
+        if len(chunk):
+            values = _picked(chunk, self._places, self.good_only)
+            self.file.write(_lines(iso_times(chunk.wall_s, self.time_unit), chunk, values))
+            self.row_count += len(chunk)
+
+
 def export_signals(
     reader: Reader,
     file: BinaryIO,
@@ -30,26 +60,14 @@ def export_signals(
     every_s: float = 0.0,
     good_only: bool = False,
 ) -> int:
-    """Write a row for each cycle, or for the first of each period. Returns how many."""
+    """Returns the number of rows."""
     # The end is fixed first, so that a reload from now on cannot bring signals that the header lacks.
     extent = reader.extent()
     names, shortest_cycle_s = _all_signals(reader, span)
-    names = _chosen(names, patterns)
-    file.write(_csv_lines([("time", "cycle", *names)]))
-    setup: Setup | None = None
-    count, period = 0, np.nan
+    table = Table(file, _chosen(names, patterns), shortest_cycle_s, every_s, good_only)
     for chunk in reader.chunks(until=extent.last, from_s=span.from_s, to_s=span.to_s) if extent else ():
-        if chunk.setup is not setup:
-            setup = chunk.setup
-            places = np.array([setup.places.get(name, -1) for name in names], np.intp)
-        if every_s:
-            periods = chunk.wall_s // every_s
-            chunk, period = chunk.take(np.flatnonzero(np.diff(periods, prepend=period))), periods[-1]
-        if len(chunk):
-            times = iso_times(chunk.wall_s, "ms" if shortest_cycle_s >= 0.005 else "us")
-            file.write(_lines(times, chunk, _picked(chunk, places, good_only)))
-            count += len(chunk)
-    return count
+        table.add(chunk)
+    return table.row_count
 
 
 def export_events(reader: Reader, file: BinaryIO, span: Span) -> int:
