@@ -1,14 +1,16 @@
-"""A small nonlinear plant for the tests: hot and cold water into a tank, with a dead time on the thermometer."""
+"""A small nonlinear plant: hot and cold water into a tank, with a dead time on the thermometer."""
 
+import copy
 import math
 from collections import deque
 
 import numpy as np
 
+from edgectl.core.snapshot import decode, encode
+from edgectl.learn import train
 from edgectl.learn.dynamics.method import Dynamics
-from edgectl.learn.method import Job
 from edgectl.learn.table import Table
-from edgectl.models.store import npz_bytes
+from firmware_io.quality import SUBSTITUTED
 from tests.core.rig import Rig
 
 CYCLE_S = 2.0
@@ -96,11 +98,20 @@ cold = { position = "cold", fallback = "cold_loop", move_cost = 0.01 }
 )
 
 
+class FilteredRig(Rig):
+    substituted = ()
+
+    def _fill_frame(self, commands, notices):
+        super()._fill_frame(commands, notices)
+        for name in self.substituted:
+            self.frame.quality[list(self.config.inputs).index(name)] = SUBSTITUTED
+
+
 class Mixer:
     """The plant around a rig. `hot_gain`, `stuck` and `spoiled` are the faults."""
 
     def __init__(self, text, model=None, overrides=None, seed=0):
-        self.rig = Rig(text, {"mixer.npz": model} if model else {}, overrides)
+        self.rig = FilteredRig(text, {"mixer.npz": model} if model else {}, overrides)
         self.rig.registers.update(hot=40.0, cold=40.0)
         self.random = np.random.default_rng(seed)
         self.temperature, self.level, self.draw, self.hot_position = 50.0, 50.0, 80.0, 40.0
@@ -108,6 +119,14 @@ class Mixer:
         self.hot_gain, self.draw_step, self.stuck, self.spoiled = 1.0, 15.0, False, {}
         self.rig.readings.update(running=1.0)
         self._read()
+
+    def twin(self, text, model):
+        """The same plant under a new controller, which has only this one's snapshot to go on."""
+        controller, self.rig.controller = self.rig.controller, None
+        twin = copy.deepcopy(self, {id(self.rig.config): self.rig.config})
+        self.rig.controller, twin.rig.controller = controller, Rig(text, {"mixer.npz": model}).controller
+        twin.rig.controller.restore(decode(encode(controller.snapshot())))
+        return twin
 
     def _read(self):
         noise = self.random.normal(0, 0.05, 2)
@@ -139,7 +158,7 @@ class Mixer:
             self.rig.step()
             rows.append([self.rig[name] for name in record])
             self._advance()
-        return dict(zip(record, np.array(rows).T, strict=True))
+        return dict(zip(record, np.reshape(rows, (cycles, len(record))).T, strict=True))
 
 
 def table_of(columns):
@@ -149,10 +168,4 @@ def table_of(columns):
 
 def fit(columns, **options):
     method = Dynamics.model_validate({"valves": ("hot", "cold"), "control_period": "10s", **options})
-    return method.fit(
-        table_of(columns), Job(("draw",), ("temperature", "level"), lags=LAGS, inputs_given=True)
-    )
-
-
-def file_of(fitted):
-    return npz_bytes(fitted.card, fitted.arrays)
+    return train(method, table_of(columns), target=["temperature", "level"], inputs=["draw"], lags=LAGS)

@@ -145,8 +145,8 @@ class ElmMpc(Block):
             for row in np.flatnonzero((np.abs(signs) == 1) & (signs * gains <= 0)):
                 raise SettingError(
                     valve.key,
-                    f"the model gives it a gain of {gains[row]:.3g} on {self.model.outputs[row]} at the horizon, "
-                    "against the stated sign: lengthen the horizon, or train on a stronger test signal",
+                    f"the model gives it a gain of {gains[row]:.3g} on {self.model.outputs[row]} at the "
+                    "horizon, against the stated sign: lengthen the horizon, or train on a stronger test",
                 )
 
     def prepare(self, wiring: Wiring) -> None:
@@ -172,6 +172,24 @@ class ElmMpc(Block):
             low, high = variable.setpoint_limits
             table.put(variable.setpoint, min(max(value, low), high), variable.formula.quality(value))  # type: ignore[arg-type, union-attr]
         missing = self.sampler.add(tick.dt_s)
+        self._check_conditions(missing)
+        if tick.time_s >= self.due_s:
+            if tick.time_s - self.due_s > 0.5 * self.period_s + 1e-5:
+                self.ages[:] = 0  # The past is no longer evenly spaced.
+            self.due_s = next_sample_s(tick.time_s, self.due_s, self.period_s)
+            self._sample()
+        obeyed = False
+        for valve in self.valves.values():
+            if valve.driving and valve.enable is not None and not valve.enable.holds():
+                valve.release(self.hand_over_s)
+            valve.write(tick.dt_s, SUBSTITUTED if missing else self.quality)
+            obeyed = obeyed or (valve.driving and valve.obeyed)
+        if self.mode in (ADVISING, IN_CONTROL):
+            self.mode = IN_CONTROL if obeyed else ADVISING
+        table.put(self.mode_signal, self.mode)
+
+    def _check_conditions(self, missing: str) -> None:
+        """What cannot wait for the next period."""
         if self.enable is not None and not self.enable.holds():
             if self.mode != OFF:
                 self._switch_off()
@@ -179,22 +197,6 @@ class ElmMpc(Block):
             self.mode = WARMING_UP
         elif missing and self.mode != WARMING_UP and self.sampler.missing_s > self.settings.fault_delay_s:
             self._fail(f"{missing} is stale or bad", own_fault=False)
-        if tick.time_s >= self.due_s:
-            if tick.time_s - self.due_s > 0.5 * self.period_s + 1e-5:
-                self.ages[:] = 0  # The past is no longer evenly spaced.
-            self.due_s = next_sample_s(tick.time_s, self.due_s, self.period_s)
-            self._sample()
-        for valve in self.valves.values():
-            if valve.driving and valve.enable is not None and not valve.enable.holds():
-                valve.release(self.hand_over_s)
-            valve.write(tick.dt_s, SUBSTITUTED if missing else self.quality)
-        if self.mode in (ADVISING, IN_CONTROL):
-            self.mode = ADVISING
-            for valve in self.valves.values():
-                if valve.driving and valve.obeyed:
-                    self.mode = IN_CONTROL
-                    break
-        table.put(self.mode_signal, self.mode)
 
     def _sample(self) -> None:
         row, doubtful, mostly_doubtful, absent = self.sampler.take()

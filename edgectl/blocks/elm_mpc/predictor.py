@@ -234,7 +234,7 @@ def _least_squares_step(
         learner.coefficients[output, row] = min(max(moved, freedom.bounds[0, row]), freedom.bounds[1, row])
         pull = keep * share * gain[row]
         for column in range(size):
-            # Forgetting relaxes towards the prior. Dividing by `keep`, as textbooks do, blows up in quiet hours.
+            # Relax towards the prior. Dividing by `keep`, as textbooks do, blows up in quiet hours.
             relaxed = keep * covariance[row, column] + (1.0 - keep) * prior[row, column]
             covariance[row, column] = relaxed - pull * gain[column]
 

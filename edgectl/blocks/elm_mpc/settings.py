@@ -70,7 +70,7 @@ class ValveSettings(Settings):
     readback: str | None = None
     """A measurement of where the valve really is, to tell whether it follows."""
     follow_tolerance: float | None = Field(None, gt=0)
-    """How far off it may be at the end of a period and still count as following. By default 5 % of its range."""
+    """How far off it may be at a period's end and still follow. By default 5 % of its range."""
 
 
 class ElmMpcSettings(BlockSettings):
@@ -85,9 +85,9 @@ class ElmMpcSettings(BlockSettings):
     signals: dict[str, str] = Field(default_factory=dict)
     """The signal for each of the model's columns whose name differs here."""
     enable: str | None = None
-    """A condition, such as a phase. While it does not hold, the fallbacks are passed through with no alarm."""
+    """A condition, such as a phase. While it does not hold, the fallbacks pass through, with no alarm."""
     horizon_s: Period | None = Field(None, alias="horizon")
-    """How far to look ahead: past the dead time and most of the response. By default twice the model's lags."""
+    """How far to look ahead: past the dead time and most of the response. By default twice the lags."""
     moves: tuple[Annotated[int, Field(ge=0)], ...] = Field((0, 2, 6), min_length=1, max_length=8)
     """The periods from now at which a plan may move each valve. Only the first move is ever made."""
     offset_time_s: Period | None = Field(None, alias="offset_time")

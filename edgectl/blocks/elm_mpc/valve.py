@@ -2,7 +2,6 @@
 
 from math import inf, isnan, nan
 
-from edgectl.blocks._tracking import steered, tell
 from edgectl.blocks.elm_mpc.settings import ValveSettings
 from edgectl.config.problems import SettingError
 from edgectl.core.signals import IGNORED, LIMITED, OBEYED, UNHEARD
@@ -18,7 +17,7 @@ class Valve:
     def __init__(self, name: str, settings: ValveSettings, wiring: Wiring) -> None:
         self.name, self.key, self.settings, self.table = name, f"valves.{name}", settings, wiring.table
         self.output = wiring.writes(name)
-        steered(self.table).add(self.output)
+        self.table.infos[self.output].steered = True
         self.position = wiring.reads(f"{self.key}.position", settings.position, delayed=True)
         self.fallback = wiring.reads(f"{self.key}.fallback", settings.fallback)
         self.readback = wiring.reads(
@@ -112,11 +111,11 @@ class Valve:
         table = self.table
         feedback, value = table.feedback[self.output], table.feedback_values[self.output]
         if self.driving:
-            tell(table, self.fallback, IGNORED, value if feedback in (IGNORED, LIMITED) else self.command)
+            table.report(self.fallback, IGNORED, value if feedback in (IGNORED, LIMITED) else self.command)
             return
         if feedback == IGNORED:
             self.gap = 0.0
-        tell(table, self.fallback, feedback, value - self.gap)
+        table.report(self.fallback, feedback, value - self.gap)
 
     def save(self) -> list[float]:
         return [self.driving, self.command, self.move, self.low, self.high, self.gap, self.gap_rate]

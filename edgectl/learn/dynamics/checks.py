@@ -75,7 +75,7 @@ def refuse_without_excitation(valves: tuple[str, ...], shares: list[float]) -> N
         if share < LEAST_OWN_SHARE:
             raise InputError(
                 f"too little excitation: {1 - share:.0%} of the movement of {valve} follows from the other "
-                f"columns, as it does under feedback alone, so its effect cannot be told from theirs. {ADVICE}"
+                f"columns, as it does under feedback alone, so its own effect cannot be told. {ADVICE}"
             )
 
 
@@ -94,14 +94,15 @@ def judge_gains(
             gain = values[place, clearest]
             raise InputError(
                 f"too little excitation: the clearest gain of {valve}, on {outputs[clearest]}, is {gain:.3g} "
-                f"± {abs(gain) * doubts[place, clearest]:.2g}. {ADVICE}; or raise --lags, if its dead time is longer"
+                f"± {abs(gain) * doubts[place, clearest]:.2g}. {ADVICE}; or raise --lags, if its dead time "
+                "is longer"
             )
         for row in signed:
             pair = f"the gain of {valve} on {outputs[row]}"
             if values[place, row] * signs[place, row] <= 0:
                 raise InputError(
-                    f"wrong sign: {pair} comes out as {values[place, row]:+.3g}, against --gains. Either the sign "
-                    f"is mistaken, or feedback in the data hides the true effect. {ADVICE}"
+                    f"wrong sign: {pair} comes out as {values[place, row]:+.3g}, against --gains. Either "
+                    f"the sign is mistaken, or feedback in the data hides the true effect. {ADVICE}"
                 )
             if doubts[place, row] > MOST_DOUBT:
                 warnings.append(f"{pair} is uncertain by {doubts[place, row]:.0%}: a longer test would help")

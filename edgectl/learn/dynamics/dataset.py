@@ -120,7 +120,7 @@ class Dataset:
         return min(stride for stride, error in errors.items() if error * WORTHWHILE <= min(errors.values()))
 
     def _error(self, series: Series, block: int) -> float:
-        """Over `lags` blocks of periods. Only their means count, so that averaging earns nothing by itself."""
+        """Over `lags` blocks of periods. Only their means count, so averaging alone earns nothing."""
         regression, misses, periods = self._rough(series), [], block * self.lags
         for fold, rows in enumerate(regression.folds):
             weights = regression.weights([ROUGH] * series.outputs, fold)

@@ -91,8 +91,9 @@ class DynamicsFit(SeriesFit):
         rows = [[name, *(scores[key] for key in SCORE_TITLES)] for name, scores in self.card.scores.items()]
         page.table(["RMS error", *SCORE_TITLES.values()], rows)
         page.note(
-            "A free run sees the valves and disturbances, and never the outputs again. The block needs less: a "
-            "forecast over its horizon, from fresh readings. An output that integrates drifts in any free run."
+            "A free run sees the valves and disturbances, and never the outputs again. The block needs "
+            "less: a forecast over its horizon, from fresh readings. An output that integrates drifts in "
+            "any free run."
         )
         self._plot_free_runs(page)
         page.section("Step responses")
@@ -146,8 +147,8 @@ class DynamicsFit(SeriesFit):
             * scale
         )
         caption = (
-            "The answer to a step of one unit: the linear fit with two standard errors, and in thin lines the "
-            "model at operating points across the data"
+            "The answer to a step of one unit: the linear fit with two standard errors, and in thin lines "
+            "the model at operating points across the data"
         )
         with page.figure(caption, height_in=0.6 + 2.0 * len(model.outputs)) as figure:
             grid = figure.subplots(len(model.outputs), len(model.valves), sharex=True, squeeze=False)
