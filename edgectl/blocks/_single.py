@@ -1,9 +1,11 @@
 """What the blocks with one input and one main signal share."""
 
-from edgectl.blocks._tracking import steered, tell
 from edgectl.core.block import Block, BlockSettings
 from edgectl.core.signals import IGNORED
 from edgectl.core.wiring import Wiring
+
+# After a stall, what moves a valve makes up for this many cycles at most, since more would be a bump.
+LONGEST_STEP_CYCLES = 10
 
 
 class SingleInputSettings(BlockSettings):
@@ -18,15 +20,15 @@ class SingleInputBlock(Block):
         super().__init__(settings, wiring)
         self.input = wiring.reads("input", settings.input)
         self.output = wiring.writes(unit=settings.unit)
+        self.state_key = settings.input
         self.steered = False
 
     def prepare(self, wiring: Wiring) -> None:
         own, source = wiring.info(self.output), wiring.info(self.input)
         own.unit = own.unit or source.unit
         own.limits = source.limits
-        self.steered = self.input in steered(self.table)
-        if self.steered:
-            steered(self.table).add(self.output)
+        self.steered = self.feeds_back = source.steered
+        own.steered |= source.steered
 
     def told_to_track(self) -> bool:
         table = self.table
@@ -36,4 +38,4 @@ class SingleInputBlock(Block):
     def feed_back(self) -> None:
         if self.steered:
             table = self.table
-            tell(table, self.input, table.feedback[self.output], table.feedback_values[self.output])
+            table.report(self.input, table.feedback[self.output], table.feedback_values[self.output])

@@ -1,8 +1,11 @@
-"""Carrying a valve's feedback back to its controller through the blocks between them."""
+"""Carrying a valve's feedback back to its controller through the blocks between them.
+
+Only `steered` signals are told anything. A lag or formula on a plain measurement is not among them, so a
+valve in manual can never falsify a reading.
+"""
 
 from collections.abc import Callable
 from math import isfinite, isnan, nan
-from weakref import WeakKeyDictionary
 
 from edgectl.core.expression import Expression
 from edgectl.core.signals import IGNORED, LIMITED, OBEYED, UNHEARD, SignalTable
@@ -12,25 +15,6 @@ Function = Callable[[float], float]
 # Distances at which a function is probed, as multiples of the size of its argument.
 PROBES = tuple(1e-6 * 8.0**power for power in range(13))
 BISECTIONS = 48
-
-_steered: WeakKeyDictionary[SignalTable, set[int]] = WeakKeyDictionary()
-
-
-def steered(table: SignalTable) -> set[int]:
-    """The signals whose writers act on feedback: controllers, and whatever passes it on to one.
-
-    A controller adds its output in `__init__`. A lag or formula on a plain measurement is not among them,
-    so that a valve in manual can never falsify a reading.
-    """
-    return _steered.setdefault(table, set())
-
-
-def tell(table: SignalTable, index: int, feedback: int, value: float) -> None:
-    """Like `table.report`, but a value to track beats an earlier request to hold still."""
-    if feedback == table.feedback[index] and isnan(table.feedback_values[index]):
-        table.feedback_values[index] = value
-    else:
-        table.report(index, feedback, value)
 
 
 def back_through(function: Function, argument: float, feedback: int, target: float) -> tuple[int, float]:
@@ -105,9 +89,10 @@ class Inversion:
     def __init__(self, table: SignalTable, expression: Expression, first: int | None = None) -> None:
         self.table = table
         self.expression = expression
-        known = steered(table)
         self.sources = [] if first is None else [first]
-        self.sources += [index for index in expression.indices if index in known and index != first]
+        self.sources += [
+            index for index in expression.indices if table.infos[index].steered and index != first
+        ]
         self._varied = 0
 
     def pass_back(self, feedback: int, target: float) -> None:
@@ -119,7 +104,7 @@ class Inversion:
             )
             # A side term that is obeyed must not drown what the controller hears from its own valve.
             if told != UNHEARD and not (solved and told == OBEYED):
-                tell(self.table, index, told, value)
+                self.table.report(index, told, value)
             solved = solved or isfinite(value)
 
     def _result_at(self, argument: float) -> float:

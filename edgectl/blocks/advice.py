@@ -1,18 +1,20 @@
 """A model's advice, which takes effect only once an operator accepts it."""
 
-from math import nan
-
 from pydantic import Field
 
-from edgectl.core.block import Block, BlockSettings, Tick
+from edgectl.blocks._entered import EnteredBlock
+from edgectl.core.block import BlockSettings
 from edgectl.core.settable import Action, Entry, number_refusal
 from edgectl.core.wiring import Wiring
-from firmware_io.quality import GOOD, STALE
+from firmware_io.quality import STALE
 from firmware_io.schema import Period, Range
 
 
 class AdviceSettings(BlockSettings):
-    """`set NAME.command accept` takes the input as it is now. `set NAME` gives the operator's own number."""
+    """`set NAME.command accept` takes the input as it is now. `set NAME` gives the operator's own number.
+
+    `NAME.age` is the age of the last decision, and `NAME.count` counts decisions.
+    """
 
     input: str
     """The signal that is advised."""
@@ -22,20 +24,16 @@ class AdviceSettings(BlockSettings):
     """How long a decision stands before it turns stale. Default: until the next."""
 
 
-class Advice(Block):
+class Advice(EnteredBlock):
     settings_type = AdviceSettings
-    state = ("value", "age_s")
     passes_readings = False
 
     def __init__(self, settings: AdviceSettings, wiring: Wiring) -> None:
-        super().__init__(settings, wiring)
+        super().__init__(settings, wiring, settings.limits, settings.expires_s)
         self.settings, self.announce = settings, wiring.announce
         self.input = wiring.reads("input", settings.input)
-        self.output = wiring.writes(unit=settings.unit, limits=settings.limits)
         wiring.accepts("command", Action(("accept",), self._accept, self._objection))
         wiring.accepts("", Entry(settings.limits, settings.unit, self._overrule))
-        self.value = nan
-        self.age_s = 0.0
 
     def _objection(self, word: str) -> str | None:
         if self.table.quality[self.input] >= STALE:
@@ -43,19 +41,14 @@ class Advice(Block):
         return number_refusal(self.table.values[self.input], self.settings.limits)
 
     def _accept(self, word: str) -> None:
-        self.value, self.age_s = self.table.values[self.input], 0.0
+        self.enter(self.table.values[self.input], 0.0)
         self.announce("advice", "accepted", f"{self.value:.6g} as advised")
 
     def _overrule(self, value: float, age_s: float) -> None:
-        self.value, self.age_s = value, 0.0
+        self.enter(value, 0.0)
         advised = self.table.values[self.input]
         instead = f"instead of {advised:.6g}" if self.table.quality[self.input] < STALE else "with no advice"
         self.announce("advice", "overruled", f"{value:.6g} {instead}")
-
-    def step(self, tick: Tick) -> None:
-        self.age_s += tick.dt_s
-        stands = self.value == self.value and self.age_s <= (self.settings.expires_s or self.age_s)
-        self.table.put(self.output, self.value, GOOD if stands else STALE)
 
 
 BLOCK = Advice

@@ -6,7 +6,7 @@ from itertools import pairwise
 from pydantic import Field, field_validator
 
 from edgectl.blocks._single import SingleInputBlock, SingleInputSettings
-from edgectl.blocks._tracking import back_through, tell
+from edgectl.blocks._tracking import back_through
 from edgectl.core.block import Tick
 from edgectl.core.wiring import Wiring
 
@@ -58,7 +58,7 @@ class Curve(SingleInputBlock):
         table = self.table
         if self.steered and (feedback := table.feedback[self.output]):
             target = min(max(table.feedback_values[self.output], self.lowest), self.highest)
-            tell(table, self.input, *back_through(self.at, table.values[self.input], feedback, target))
+            table.report(self.input, *back_through(self.at, table.values[self.input], feedback, target))
 
 
 BLOCK = Curve

@@ -1,6 +1,8 @@
 """A signal computed from others."""
 
-from edgectl.blocks._tracking import Inversion, steered
+from math import inf, nan
+
+from edgectl.blocks._tracking import Inversion
 from edgectl.config.problems import SettingError
 from edgectl.core.block import Block, BlockSettings, Tick
 from edgectl.core.wiring import Wiring
@@ -24,7 +26,7 @@ class Formula(Block):
     def __init__(self, settings: FormulaSettings, wiring: Wiring) -> None:
         super().__init__(settings, wiring)
         self.expression = wiring.expression("formula", settings.formula)
-        self.valid = settings.valid
+        self.low, self.high = settings.valid or (-inf, inf)
         self.output = wiring.writes(unit=settings.unit, limits=settings.valid)
         self.steers = None if settings.steers is None else wiring.reads("steers", settings.steers)
         if self.steers is not None and self.steers not in self.expression.indices:
@@ -32,15 +34,13 @@ class Formula(Block):
 
     def prepare(self, wiring: Wiring) -> None:
         self.inversion = Inversion(self.table, self.expression, self.steers)
-        if self.inversion.sources:
-            steered(self.table).add(self.output)
+        wiring.info(self.output).steered = self.feeds_back = bool(self.inversion.sources)
 
     def step(self, tick: Tick) -> None:
         value = self.expression.value()
-        quality = self.expression.quality(value)
-        if self.valid and not self.valid[0] <= value <= self.valid[1]:
-            value = float("nan")
-        self.table.put(self.output, value, quality)
+        self.table.put(
+            self.output, value if self.low <= value <= self.high else nan, self.expression.quality(value)
+        )
 
     def feed_back(self) -> None:
         # A formula that drives nothing, such as a display of the controller's output, has nothing to say.

@@ -1,11 +1,11 @@
 """The PID controller."""
 
-from math import inf, isnan, nan
+from math import inf, isclose, isnan, nan
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from edgectl.blocks._tracking import steered, tell
+from edgectl.blocks._single import LONGEST_STEP_CYCLES
 from edgectl.config.problems import SettingError
 from edgectl.core.block import Block, BlockSettings, Tick
 from edgectl.core.expression import Expression
@@ -68,14 +68,15 @@ class PidSettings(BlockSettings):
 class Pid(Block):
     """output = gain * (error + derivative) + feedforward + reset.
 
-    While the output is limited, `reset` follows the value actually reached (external reset). That one rule
-    covers valve limits, rate limits, overrides and saturated inner loops.
+    An error is integrated in the next cycle, once it is known that the output it caused was obeyed. While
+    the output is limited, `reset` follows the value actually reached instead (external reset). That one rule
+    covers valve limits, rate limits, overrides, saturated inner loops and wild readings.
     """
 
     settings_type = PidSettings
     state = (
         "reset", "value", "wanted", "last_pv", "last_setpoint", "last_gain", "last_action", "last_limit",
-        "slope", "tuned_as", "overridden",
+        "proportional", "slope", "tuned_as", "overridden",
     )  # fmt: skip
 
     def __init__(self, settings: PidSettings, wiring: Wiring) -> None:
@@ -92,13 +93,19 @@ class Pid(Block):
             for key in ("feedforward", "track", "track_when")
         )
         self.output = wiring.writes(unit=settings.unit, limits=settings.output_limits)
-        steered(self.table).add(self.output)
+        wiring.info(self.output).steered = True
+        self.values, self.qualities, self.feedback = (
+            self.table.values,
+            self.table.quality,
+            self.table.feedback,
+        )
+        self.longest_step_s = LONGEST_STEP_CYCLES * wiring.cycle_s
         self._take_tuning(settings)
 
         self.reset = settings.bias or 0.0
         self.value = self.wanted = nan  # The last output, after and before its own limits.
         self.last_pv = self.last_setpoint = self.last_gain = self.last_action = self.last_limit = nan
-        self.slope = 0.0
+        self.proportional = self.slope = 0.0
         self.tuned_as = ""  # Anything but `tuning` makes the next step start afresh from the last output.
         self.overridden = False
 
@@ -113,6 +120,7 @@ class Pid(Block):
         chosen_s = settings.derivative_filter_s
         self.filter_s = DERIVATIVE_FILTER_SHARE * self.derivative_time_s if chosen_s is None else chosen_s
         self.unweighted = 1 - settings.setpoint_weight
+        self.needs_history = bool(self.derivative_time_s or self.unweighted or isnan(self.gain))
         self.deadband, self.min_move = settings.deadband, settings.min_move
         self.low, self.high = settings.output_limits or UNLIMITED
 
@@ -120,7 +128,7 @@ class Pid(Block):
         settings, pv = self.settings, wiring.info(self.pv)
         limits = settings.setpoint_limits or pv.limits
         self.setpoint_low, self.setpoint_high = limits or UNLIMITED
-        self.cascaded = self.setpoint in steered(self.table)
+        self.feeds_back = wiring.info(self.setpoint).steered
         if isinstance(settings.setpoint, str):
             return
         info = wiring.info(self.setpoint)
@@ -132,9 +140,10 @@ class Pid(Block):
     def step(self, tick: Tick) -> None:
         if self.track_when is not None and self._track(self.track_when):
             return
-        table = self.table
-        values, qualities = table.values, table.quality
-        quality = max(qualities[self.pv], qualities[self.setpoint])
+        values, qualities = self.values, self.qualities
+        quality = qualities[self.pv]
+        if qualities[self.setpoint] > quality:
+            quality = qualities[self.setpoint]
         gain, feedforward = self.gain, 0.0
         if self.scheduled_gain is not None:
             gain = values[self.scheduled_gain]
@@ -142,13 +151,21 @@ class Pid(Block):
         if self.feedforward is not None:
             feedforward = self.feedforward.value()
             quality = max(quality, self.feedforward.quality(feedforward))
-        if quality >= STALE:
+        pv, setpoint = values[self.pv], values[self.setpoint]
+        if not self.setpoint_low <= setpoint <= self.setpoint_high:
+            setpoint = min(max(setpoint, self.setpoint_low), self.setpoint_high)
+        error = self.sign * (setpoint - pv)
+        if self.deadband:
+            error -= min(max(error, -self.deadband), self.deadband)
+        action = self._action(error, pv, setpoint, gain, tick.dt_s) if self.needs_history else error
+        terms = gain * action + feedforward
+        if quality < STALE and -inf < terms < inf:
+            self._move(terms, feedforward, tick.dt_s)
+            self.proportional = gain * error
+            self.table.put(self.output, self.value, quality)
+        else:
             self.tuned_as = ""
-            table.put(self.output, nan, quality)
-            return
-        action = self._action(values[self.pv], values[self.setpoint], gain, tick.dt_s)
-        self._move(gain * action + feedforward, gain, tick.dt_s)
-        table.put(self.output, self.value, quality)
+            self.table.put(self.output, nan, quality)
 
     def _track(self, track_when: Expression) -> bool:
         """Write the output if `track_when` holds or is unknown."""
@@ -170,46 +187,39 @@ class Pid(Block):
         self.table.put(self.output, value, quality)
         return True
 
-    def _action(self, pv: float, setpoint: float, gain: float, dt_s: float) -> float:
-        """The proportional and derivative terms for a gain of 1. It leaves the error in `self.error`."""
-        if not self.setpoint_low <= setpoint <= self.setpoint_high:
-            setpoint = min(max(setpoint, self.setpoint_low), self.setpoint_high)
-        error = self.sign * (setpoint - pv)
-        if self.deadband:
-            error -= min(max(error, -self.deadband), self.deadband)
-        self.error = action = error
-        if self.tuned_as != self.tuning:
+    def _action(self, error: float, pv: float, setpoint: float, gain: float, dt_s: float) -> float:
+        """The error with the derivative term. Changes of gain and setpoint are taken up by `reset`."""
+        action = error
+        if self.tuned_as != self.tuning or isnan(error + gain) or gain <= 0:
             self.slope = 0.0
         else:
             if self.derivative_time_s:
                 self.slope = (self.filter_s * self.slope + pv - self.last_pv) / (self.filter_s + dt_s)
                 action -= self.sign * self.derivative_time_s * self.slope
-            if gain != self.last_gain:
-                self.reset += (self.last_gain - gain) * self.last_action
-            if self.unweighted:
-                self.reset -= self.unweighted * gain * self.sign * (setpoint - self.last_setpoint)
+            self.reset += (self.last_gain - gain) * self.last_action
+            self.reset -= self.unweighted * gain * self.sign * (setpoint - self.last_setpoint)
         self.last_pv, self.last_setpoint, self.last_gain, self.last_action = pv, setpoint, gain, action
         return action
 
-    def _move(self, terms: float, gain: float, dt_s: float) -> None:
-        feedback = self.table.feedback[self.output]
+    def _move(self, terms: float, feedforward: float, dt_s: float) -> None:
+        feedback = self.feedback[self.output]
         if feedback == IGNORED or self.tuned_as != self.tuning:
             self._start_from(self.table.feedback_values[self.output] if feedback == IGNORED else nan, terms)
             return
-        proportional = gain * self.error
-        if not self.repeats_per_s:
+        repeats = self.repeats_per_s * (dt_s if dt_s < self.longest_step_s else self.longest_step_s)
+        if not repeats:
             if self.settings.bias is not None:
                 self.reset += (self.settings.bias - self.reset) * dt_s / (self.settings.balance_time_s + dt_s)
         elif feedback == LIMITED:
-            self._follow_limit(self.table.feedback_values[self.output], terms - proportional, dt_s)
+            self._follow_limit(self.table.feedback_values[self.output], feedforward, repeats)
         elif self.low <= self.wanted <= self.high:
-            self.reset += proportional * dt_s * self.repeats_per_s
+            self.reset += self.proportional * repeats
         else:
-            self._follow_limit(self.value, terms - proportional, dt_s)
+            self._follow_limit(self.value, feedforward, repeats)
         self.wanted = wanted = terms + self.reset
         if not self.low < wanted < self.high:
             self.value = min(max(wanted, self.low), self.high)
-        elif not abs(wanted - self.value) < self.min_move:
+        elif not -self.min_move < wanted - self.value < self.min_move:
             self.value = wanted
 
     def _start_from(self, position: float, terms: float) -> None:
@@ -224,30 +234,26 @@ class Pid(Block):
         self.value = min(max(self.wanted, self.low), self.high)
         self.tuned_as = self.tuning
 
-    def _follow_limit(self, reached: float, other_terms: float, dt_s: float) -> None:
-        gap = reached - other_terms - self.reset
+    def _follow_limit(self, reached: float, feedforward: float, repeats: float) -> None:
+        gap = reached - feedforward - self.reset
         # Against a fixed stop there is nothing to follow, and creeping up to it would only add overshoot.
-        at_stop = reached == self.last_limit and gap * (self.wanted - reached) > 0
+        at_stop = isclose(reached, self.last_limit, rel_tol=1e-7) and gap * (self.wanted - reached) > 0
         self.last_limit = reached
         if not at_stop and not isnan(gap):
-            self.reset += gap * min(1.0, dt_s * self.repeats_per_s)
+            self.reset += gap * min(1.0, repeats)
 
     def feed_back(self) -> None:
-        if not self.cascaded:
+        if not self.feeds_back:
             return
         table = self.table
-        feedback, pv, setpoint = (
-            table.feedback[self.output],
-            table.values[self.pv],
-            table.values[self.setpoint],
-        )
+        feedback, pv, setpoint = self.feedback[self.output], self.values[self.pv], self.values[self.setpoint]
         allowed = min(max(setpoint, self.setpoint_low), self.setpoint_high)
         if feedback == IGNORED or self.overridden or table.quality[self.output] >= STALE:
-            tell(table, self.setpoint, IGNORED, pv)
+            table.report(self.setpoint, IGNORED, pv)
         elif feedback == LIMITED or not self.low <= self.wanted <= self.high:
-            tell(table, self.setpoint, LIMITED, pv)
+            table.report(self.setpoint, LIMITED, pv)
         else:
-            tell(table, self.setpoint, feedback if allowed == setpoint else LIMITED, allowed)
+            table.report(self.setpoint, feedback if allowed == setpoint else LIMITED, allowed)
 
     def restarted(self) -> None:
         self.tuned_as = ""

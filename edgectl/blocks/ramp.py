@@ -4,8 +4,7 @@ from math import isnan, nan
 
 from pydantic import Field
 
-from edgectl.blocks._single import SingleInputBlock, SingleInputSettings
-from edgectl.blocks._tracking import steered, tell
+from edgectl.blocks._single import LONGEST_STEP_CYCLES, SingleInputBlock, SingleInputSettings
 from edgectl.core.block import Tick
 from edgectl.core.signals import IGNORED, LIMITED
 from edgectl.core.wiring import Wiring
@@ -34,8 +33,9 @@ class Ramp(SingleInputBlock):
         super().__init__(settings, wiring)
         self.rise_per_s = settings.rate / settings.per_s
         self.fall_per_s = (settings.fall_rate or settings.rate) / settings.per_s
+        self.longest_step_s = LONGEST_STEP_CYCLES * wiring.cycle_s
         self.value = nan
-        steered(self.table).add(self.output)
+        wiring.info(self.output).steered = True
 
     def step(self, tick: Tick) -> None:
         table = self.table
@@ -44,11 +44,9 @@ class Ramp(SingleInputBlock):
             self.value = table.feedback_values[self.output]
         elif isnan(self.value):
             self.value = target
-        elif not isnan(target):
-            lowest, highest = (
-                self.value - self.fall_per_s * tick.dt_s,
-                self.value + self.rise_per_s * tick.dt_s,
-            )
+        elif target != self.value and not isnan(target):
+            dt_s = min(tick.dt_s, self.longest_step_s)
+            lowest, highest = self.value - self.fall_per_s * dt_s, self.value + self.rise_per_s * dt_s
             self.value = min(max(target, lowest), highest)
         table.put(self.output, self.value, table.quality[self.input])
 
@@ -56,7 +54,7 @@ class Ramp(SingleInputBlock):
         table = self.table
         in_control = table.feedback[self.output] not in (IGNORED, LIMITED)
         if self.steered and in_control and self.value != table.values[self.input]:
-            tell(table, self.input, LIMITED, self.value)
+            table.report(self.input, LIMITED, self.value)
         else:
             super().feed_back()
 

@@ -5,7 +5,6 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from edgectl.blocks._tracking import steered, tell
 from edgectl.core.block import Block, BlockSettings, Tick
 from edgectl.core.signals import IGNORED, LIMITED
 from edgectl.core.wiring import Wiring
@@ -67,11 +66,13 @@ class Selector(Block):
         }.get(self.select, self._by_size)
 
     def prepare(self, wiring: Wiring) -> None:
-        known = steered(self.table)
-        self.controllers = [(place, index) for place, (index, _) in enumerate(self.inputs) if index in known]
-        if self.controllers:
-            known.add(self.output)
+        self.controllers = [
+            (place, index)
+            for place, (index, _) in enumerate(self.inputs)
+            if index != NONE and wiring.info(index).steered
+        ]
         own = wiring.info(self.output)
+        own.steered = self.feeds_back = bool(self.controllers)
         sources = [wiring.info(index) for index, _ in self.inputs if index != NONE]
         own.unit = own.unit or next((source.unit for source in sources if source.unit), "")
         if len(sources) == len(self.inputs) and len({source.limits for source in sources}) == 1:
@@ -142,7 +143,7 @@ class Selector(Block):
         # own error changes sign. That is what a limited controller does; one that tracks would tie.
         unselected = LIMITED if self.select in BY_SIZE and feedback != IGNORED else IGNORED
         for place, index in self.controllers:
-            tell(table, index, feedback if place == self.chosen else unselected, reached)
+            table.report(index, feedback if place == self.chosen else unselected, reached)
 
 
 BLOCK = Selector

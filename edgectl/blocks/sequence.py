@@ -5,7 +5,7 @@ from math import inf, isnan, nan
 from typing import Any
 
 from edgectl.blocks._phases import PhaseSettings, SequenceSettings, Values
-from edgectl.blocks._tracking import Inversion, steered
+from edgectl.blocks._tracking import Inversion
 from edgectl.core.block import Block, Tick
 from edgectl.core.expression import Expression
 from edgectl.core.settable import Action
@@ -43,7 +43,9 @@ class Sequence(Block):
     """It makes at most one transition in a cycle, so every condition sees the effect of its own phase."""
 
     settings_type = SequenceSettings
-    state = ("status", "phase_name", "batch", "in_phase_s", "in_batch_s", "met_s", "timeout_from_s", "fault")
+    state = (
+        "status", "phase_name", "batch", "in_phase_s", "in_batch_s", "met_s", "timeout_from_s", "blind_s", "fault",
+    )  # fmt: skip
     passes_readings = False
 
     def __init__(self, settings: SequenceSettings, wiring: Wiring) -> None:
@@ -54,14 +56,19 @@ class Sequence(Block):
         self.aborted_values = self.idle_values | self._sources("aborted", settings.aborted)
         self.held_values = self.idle_values | self._sources("held", settings.held)
         self.phases = {phase.name: self._wire(place, phase) for place, phase in enumerate(settings.phases)}
-        self.start_when, self.hold_when, self.abort_when = (
-            self._condition(key, getattr(settings, key)) for key in ("start_when", "hold_when", "abort_when")
-        )
+        self.start_when = self._condition("start_when", settings.start_when)
+        self.guards = [
+            (target, wiring.expression(f"{target}_when", text, delayed=True))
+            for target, text in (("abort", settings.abort_when), ("hold", settings.hold_when))
+            if text is not None
+        ]
+        # A value that ramps with the time in its own phase must not count as a loop of blocks.
+        wiring.needed[:] = [index for index in wiring.needed if index not in wiring.written]
         wiring.accepts("command", Action(tuple(ALLOWED_FROM), self._obey, self._objection))
         self.alarm = wiring.alarm("stopped", "high")
 
         self.status, self.phase_name, self.batch = IDLE, "", 0
-        self.in_phase_s = self.in_batch_s = self.timeout_from_s = 0.0
+        self.in_phase_s = self.in_batch_s = self.timeout_from_s = self.blind_s = 0.0
         self.met_s = nan  # How long `until` has held.
         self.fault: str | None = None
         self.commanded = False
@@ -82,15 +89,12 @@ class Sequence(Block):
         self.outputs = {name: writes(name, unit=settings.units.get(name, "")) for name in settings.idle}
 
     def _sources(self, key: str, values: Values) -> Sources:
-        sources: Sources = {}
-        for name, value in values.items():
-            if isinstance(value, str):
-                # A ramp over its own time in phase must not count as a loop of blocks.
-                own = f"{self.wiring.name}." in value
-                sources[self.outputs[name]] = self.wiring.expression(f"{key}.{name}", value, delayed=own)
-            else:
-                sources[self.outputs[name]] = value
-        return sources
+        return {
+            self.outputs[name]: self.wiring.expression(f"{key}.{name}", value)
+            if isinstance(value, str)
+            else value
+            for name, value in values.items()
+        }
 
     def _condition(self, key: str, text: str | None) -> Expression | None:
         return None if text is None else self.wiring.expression(key, text, delayed=True)
@@ -130,7 +134,9 @@ class Sequence(Block):
         }
         inversions = [(output, Inversion(self.table, formula)) for formula, output in formulas.items()]
         self.inversions = [(output, inversion) for output, inversion in inversions if inversion.sources]
-        steered(self.table).update(output for output, _ in self.inversions)
+        self.feeds_back = bool(self.inversions)
+        for output, _ in self.inversions:
+            wiring.info(output).steered = True
 
     def step(self, tick: Tick) -> None:
         if self.phase_name and self.phase_name not in self.phases:
@@ -142,7 +148,7 @@ class Sequence(Block):
             self.in_batch_s += tick.dt_s
             self._advance(self.phases[self.phase_name], tick.dt_s)
         elif self.status == HELD:
-            self._stop_on_condition()
+            self._stop_on_guard(tick.dt_s)
         elif self._starts_itself() and self._objection("start") is None:
             self._start()
         self._write()
@@ -154,17 +160,23 @@ class Sequence(Block):
             else self.status == COMPLETE and self.settings.repeat
         )
 
-    def _stop_on_condition(self) -> bool:
-        if self.abort_when is not None and self.abort_when.holds():
-            self._go("abort", f"{self.settings.abort_when} holds", fault=True)
-        elif self.status == RUNNING and self.hold_when is not None and self.hold_when.holds():
-            self._go("hold", f"{self.settings.hold_when} holds", fault=True)
-        else:
-            return False
-        return True
+    def _stop_on_guard(self, dt_s: float) -> bool:
+        unknown = None
+        for target, guard in self.guards:
+            truth = guard.value()
+            if isnan(truth):
+                unknown = guard
+            elif truth and (target == "abort" or self.status == RUNNING):
+                self._go(target, f"{guard.text} holds", fault=True)
+                return True
+        self.blind_s = 0.0 if unknown is None or self.status != RUNNING else self.blind_s + dt_s
+        if unknown is not None and self.blind_s > self.settings.fault_delay_s + ROUNDING_S:
+            self._go("hold", f"it cannot tell whether {unknown.text}", fault=True)
+            return True
+        return False
 
     def _advance(self, phase: Phase, dt_s: float) -> None:
-        if self._stop_on_condition():
+        if self.guards and self._stop_on_guard(dt_s):
             return
         target = self._way_out(phase, dt_s)
         if target is not None:
@@ -192,7 +204,7 @@ class Sequence(Block):
         if target == "next":
             following = self.settings.phases[self.phases[self.phase_name].number :]
             target = following[0].name if following else "end"
-        self.met_s = nan
+        self.met_s, self.blind_s = nan, 0.0
         self.fault = reason if fault and target in ("hold", "abort") else None
         if target == "hold":
             self.status = HELD
@@ -214,9 +226,9 @@ class Sequence(Block):
         if command == "start" and self.start_when is not None and not self.start_when.holds():
             return f"cannot start until {self.settings.start_when}"
         if command in ("start", "restart"):
-            for key, condition in (("abort_when", self.abort_when), ("hold_when", self.hold_when)):
-                if condition is not None and condition.value() != 0:
-                    return f"cannot {command} while {getattr(self.settings, key)} holds or is unknown"
+            for _, guard in self.guards:
+                if guard.value() != 0:
+                    return f"cannot {command} while {guard.text} holds or is unknown"
         return None
 
     def _obey(self, command: str) -> None:

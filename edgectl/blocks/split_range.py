@@ -7,7 +7,6 @@ from pydantic import Field, field_validator
 
 from edgectl.blocks._phases import Name
 from edgectl.blocks._single import SingleInputSettings
-from edgectl.blocks._tracking import steered, tell
 from edgectl.core.block import Block, Tick
 from edgectl.core.signals import IGNORED, LIMITED, OBEYED
 from edgectl.core.wiring import Wiring
@@ -65,9 +64,9 @@ class SplitRange(Block):
             self.legs.append(Leg(output, low, high, start, (end - start) / (high - low)))
 
     def prepare(self, wiring: Wiring) -> None:
-        self.steered = self.input in steered(self.table)
-        if self.steered:
-            steered(self.table).update(leg.output for leg in self.legs)
+        self.feeds_back = wiring.info(self.input).steered
+        for leg in self.legs:
+            wiring.info(leg.output).steered = self.feeds_back
 
     def step(self, tick: Tick) -> None:
         table = self.table
@@ -76,13 +75,13 @@ class SplitRange(Block):
             table.put(leg.output, leg.at(value), quality)
 
     def feed_back(self) -> None:
-        if not self.steered:
+        if not self.feeds_back:
             return
         feedback = self.table.feedback
         if in_control := [leg for leg in self.legs if feedback[leg.output] >= LIMITED]:
-            tell(self.table, self.input, *self._reach(in_control))
+            self.table.report(self.input, *self._reach(in_control))
         elif ignored := [leg for leg in self.legs if feedback[leg.output] == IGNORED]:
-            tell(self.table, self.input, IGNORED, self._best_match(ignored))
+            self.table.report(self.input, IGNORED, self._best_match(ignored))
 
     def _reach(self, legs: list[Leg]) -> tuple[int, float]:
         """How far the input got, by the legs that are in control. A gap between them is crossed freely."""
