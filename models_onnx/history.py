@@ -1,0 +1,16 @@
+"""Simulated runs as training data, by the road that a plant's own history takes: an exported file."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from edgectl.learn import Table, read_table
+from hil.recording import Recording, write_csv
+
+
+def exported(runs: Sequence[Recording], rename: Mapping[str, str] | None = None) -> Table:
+    """The runs written as `edgectl export` writes them, and read as `edgectl train` reads them."""
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "history.csv")
+        write_csv(path, *runs, rename=dict(rename or {}))
+        return read_table(path)

@@ -1,0 +1,1 @@
+"""The sugar pan's filter, soft sensors and dynamics."""
