@@ -54,7 +54,8 @@ class PidSettings(BlockSettings):
     track: float | str | None = None
     """The number or formula that the output equals while `track_when` holds. Default: it stays put."""
     track_when: str | None = None
-    """A condition that takes the controller out of control. It resumes from there without a bump."""
+    """A condition that takes the controller out of control. It resumes from there without a bump.
+    `NAME.tracking` is 1 meanwhile."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -94,6 +95,7 @@ class Pid(Block):
         )
         self.output = wiring.writes(unit=settings.unit, limits=settings.output_limits)
         wiring.info(self.output).steered = True
+        self.tracking = -1 if self.track_when is None else wiring.writes("tracking")
         self.values, self.qualities, self.feedback = (
             self.table.values,
             self.table.quality,
@@ -171,6 +173,7 @@ class Pid(Block):
         """Write the output if `track_when` holds or is unknown."""
         condition = track_when.value()
         self.overridden = condition != 0
+        self.table.put(self.tracking, self.overridden)
         if not self.overridden:
             return False
         self.tuned_as = ""
@@ -261,6 +264,8 @@ class Pid(Block):
     def describe(self) -> dict[str, Any]:
         infos = self.table.infos
         signals = {"pv": self.pv, "setpoint": self.setpoint, "output": self.output}
+        if self.track_when is not None:
+            signals["tracking"] = self.tracking
         return {"loop": {role: infos[index].name for role, index in signals.items()}}
 
 

@@ -44,7 +44,8 @@ class Sequence(Block):
 
     settings_type = SequenceSettings
     state = (
-        "status", "phase_name", "batch", "in_phase_s", "in_batch_s", "met_s", "timeout_from_s", "blind_s", "fault",
+        "status", "phase_name", "batch", "in_phase_s", "in_batch_s", "met_s", "timeout_from_s",
+        "blind_s", "fault",
     )  # fmt: skip
     passes_readings = False
 

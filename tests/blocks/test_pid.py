@@ -156,6 +156,7 @@ def test_a_lost_measurement_gives_no_output_and_no_bump_afterwards(reading, qual
 def test_track_forces_the_output_even_without_a_measurement():
     one = settled(pid(track_when="b > 0", track="c"), b=0, c=75)
     assert trace(one, "loop", 2, b=1, a=None) == [75, 75]
+    assert one["loop.tracking"] == 1
     assert trace(one, "loop", 2, b=0, a=45) == approx([75, 76])
     one.step(b=None)
     assert one.quality("loop") == "stale"

@@ -17,7 +17,7 @@ BETWEEN = {
     "ramp": block("x", "ramp", input="loop", rate=3),
     "min": block("x", "selector", select="min", inputs=["loop", 85]),
     "first_good": block("x", "selector", select="first_good", inputs=["loop", "b"]),
-    "chain": block("y", "lag", input="loop", time="2s") + block("x", "formula", formula="y / 2 + 10"),
+    "chain": block("y", "lag", input="loop", time="2s") + block("x", "formula", formula="0.8 * y + 15"),
     "sequence": block(
         "s", "sequence", auto_start=True, idle={"v": 0}, phases=[{"name": "on", "set": {"v": "loop"}}]
     )

@@ -51,7 +51,7 @@ def longest_repeats(runs: list[Floats]) -> Floats:
 def fit_filter(
     runs: list[Floats], hidden: int, pulsation_periods: tuple[float, float], rng: np.random.Generator
 ) -> Arrays:
-    """The arrays of a model, from evenly spaced [rows, channels] stretches that are longer than the window."""
+    """The arrays of a model, from evenly spaced [rows, channels] stretches longer than the window."""
     frozen_after = np.maximum(2 * longest_repeats(runs) + 1, FEWEST_REPEATS)
     runs = without_spikes(runs)
     scale = channel_scales(runs)

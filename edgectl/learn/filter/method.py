@@ -32,7 +32,7 @@ class Filter(SeriesMethod):
     hidden: int = Field(64, ge=1, le=1024)
     """Hidden units."""
     hide_time_s: Duration | None = Field(None, alias="hide_time")
-    """The longest time that a real step may be hidden, such as 10s: the default of the block and of predict."""
+    """The longest time that a real step may be hidden, such as 10s: the default for block and predict."""
     pulsation_s: tuple[Period, ...] = Field((), alias="pulsation", max_length=2)
     """The shortest and longest period of the pulsation to damp, such as 2s,6s. Default: 4 to 12 samples."""
 
