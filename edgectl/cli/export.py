@@ -1,4 +1,5 @@
 import codecs
+import sys
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -56,7 +57,7 @@ def command(
     if reader.extent() is None:
         raise InputError(f"{reader.path} holds no cycles yet")
 
-    with nullcontext(click.get_binary_stream("stdout")) if str(output) == "-" else replacing(output) as file:
+    with nullcontext(sys.stdout.buffer) if str(output) == "-" else replacing(output) as file:
         file.write(codecs.BOM_UTF8 if bom else b"")
         if events:
             count = export_events(reader, file, span)

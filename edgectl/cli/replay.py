@@ -18,13 +18,20 @@ SHOWN_ROWS = 30
 
 @click.command("replay")
 @controller_arguments
-@click.option("--with", "other_path", metavar="OTHER", type=FILE, help="See what another config would have done.")
+@click.option(
+    "--with", "other_path", metavar="OTHER", type=FILE, help="See what another config would have done."
+)
 @click.option("-o", "--output", type=FILE, help="With --with: write its signals as a CSV table.")
 @span_options
 @json_option
 def command(
-    config_path: Path, state_dir: Path | None, other_path: Path | None, output: Path | None,
-    start: str | None, end: str | None, as_json: bool,
+    config_path: Path,
+    state_dir: Path | None,
+    other_path: Path | None,
+    output: Path | None,
+    start: str | None,
+    end: str | None,
+    as_json: bool,
 ) -> None:
     """Compute the journal again, and name the first cycle and signal that differ."""
     from edgectl.config.load import load_config
@@ -96,7 +103,9 @@ def _print_text(replay: "Replay", comparison: "Comparison") -> None:
             click.echo(f"{name:{width}}  {share:>18}  {one.mean:10.4g}  {one.largest:10.4g}")
         if len(departures) > SHOWN_ROWS:
             click.echo(f"and {len(departures) - SHOWN_ROWS} more: see --json")
-        click.echo("\nThe readings are the recorded ones: the plant does not answer to the other config's moves.")
+        click.echo(
+            "\nThe readings are the recorded ones: the plant does not answer to the other config's moves."
+        )
 
 
 def _judge(replay: "Replay", comparison: "Comparison") -> None:
@@ -105,11 +114,15 @@ def _judge(replay: "Replay", comparison: "Comparison") -> None:
     if first := comparison.first:
         now = running_versions()
         then = next((setup.versions for setup in replay.reader.setups() if setup.run == first.run), {})
-        changed = [f"{name} {old} (now {now[name]})" for name, old in then.items() if now.get(name, old) != old]
+        changed = [
+            f"{name} {old} (now {now[name]})" for name, old in then.items() if now.get(name, old) != old
+        ]
         hint = f"; it was recorded with {', '.join(changed)}" if changed else ""
         raise EdgectlError(f"replay differs at run {first.run}, cycle {first.cycle}, in {first.signal}{hint}")
     if refusals := replay.omissions.refusals:
-        raise EdgectlError(f"{replay.omissions.cycles:,} cycles could not be replayed:\n" + "\n".join(refusals[:10]))
+        raise EdgectlError(
+            f"{replay.omissions.cycles:,} cycles could not be replayed:\n" + "\n".join(refusals[:10])
+        )
     report_damage(replay.reader)
     if not comparison.cycles:
         raise InputError("the journal has no cycles to replay there")

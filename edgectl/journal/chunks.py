@@ -22,14 +22,12 @@ HEADER = Struct("=4d")  # cycle, missed cycles, time_s, wall_s
 HEADER_WORDS = 4
 
 
-def pack_row(frame: Frame, result: Result) -> bytes:
-    return b"".join(
-        (
-            HEADER.pack(frame.cycle, frame.missed_cycles, frame.time_s, frame.wall_s),
-            *(result.values, result.demands, frame.values, frame.sampled_s),
-            *(result.quality, result.modes, frame.quality, frame.output_status),
-        )
-    )
+def pack_row(frame: Frame, result: Result, feedback: bytearray) -> bytes:
+    return b"".join((
+        HEADER.pack(frame.cycle, frame.missed_cycles, frame.time_s, frame.wall_s),
+        result.values, result.demands, frame.values, frame.sampled_s,
+        result.quality, result.modes, feedback, frame.quality, frame.output_status,
+    ))  # fmt: skip
 
 
 def compress(data: Any) -> bytes:
@@ -66,12 +64,16 @@ class Layout:
         return HEADER_WORDS + self.signals + self.outputs
 
     @property
+    def result_flags(self) -> int:
+        return 2 * self.signals + self.outputs
+
+    @property
     def words(self) -> int:
         return self.result_words + 2 * self.points
 
     @property
     def row_bytes(self) -> int:
-        return 8 * self.words + self.signals + self.points + 2 * self.outputs
+        return 8 * self.words + self.result_flags + self.points + self.outputs
 
     def headers(self, rows: Flags) -> Floats:
         return rows[:, : HEADER.size].view(np.float64)
@@ -80,9 +82,9 @@ class Layout:
         """`results` and `frames` for rows shaped (count, row_bytes). numpy and zstd work without the GIL."""
         count = len(rows)
         words, flags = rows[:, : 8 * self.words].view(np.uint64), rows[:, 8 * self.words :]
-        results, result_words, result_flags = _parts(self.result_words, self.signals + self.outputs, count)
+        results, result_words, result_flags = _parts(self.result_words, self.result_flags, count)
         result_words.reshape(-1, count)[:] = words[:, : self.result_words].T
-        result_flags.reshape(-1, count)[:] = flags[:, : self.signals + self.outputs].T
+        result_flags.reshape(-1, count)[:] = flags[:, : self.result_flags].T
 
         frames, frame_words, frame_flags = _parts(2 * self.points, self.points + self.outputs, count)
         readings, sampled = frame_words.reshape(2, count, self.points)
@@ -90,15 +92,15 @@ class Layout:
         # A reading nearly always equals its signal, so only the difference is kept.
         np.bitwise_xor(given[:, : self.points], words[:, HEADER_WORDS:][:, : self.points], out=readings)
         sampled[:] = given[:, self.points :]
-        frame_flags.reshape(count, self.points + self.outputs)[:] = flags[:, self.signals + self.outputs :]
+        frame_flags.reshape(count, self.points + self.outputs)[:] = flags[:, self.result_flags :]
         return compress(results), compress(frames)
 
     def decode_results(self, blob: bytes, count: int) -> tuple[Floats, Flags]:
-        """Header, values and demands; then quality and modes. Each has a column for a cycle."""
+        """Header, values and demands; then quality, modes and feedback. Each has a column for a cycle."""
         data = decompress(blob)
         numbers = np.frombuffer(data, np.float64, self.result_words * count)
         flags = np.frombuffer(data, np.uint8, offset=numbers.nbytes)
-        return numbers.reshape(-1, count), flags.reshape(self.signals + self.outputs, count)
+        return numbers.reshape(-1, count), flags.reshape(self.result_flags, count)
 
     def decode_frames(self, blob: bytes, values: Floats) -> tuple[Floats, Floats, Flags, Flags]:
         """Readings, sampled_s, quality and output status, each with a column for a cycle, as `values` has."""

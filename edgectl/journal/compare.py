@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgectl.core.frame import MODES
-from edgectl.journal.chunks import Floats
+from edgectl.journal.chunks import HEADER_WORDS, Floats
 from edgectl.journal.reader import Chunk, Reader
 from edgectl.journal.replay import Replayed
 from edgectl.journal.scribe import event_texts
@@ -54,8 +54,10 @@ class Side(NamedTuple):
     @classmethod
     def of(cls, chunk: Chunk, signals: list[str], outputs: list[str]) -> "Side":
         places, layout = chunk.setup.places, chunk.setup.layout
-        rows = [places[name] for name in signals] + [places[name] - layout.inputs + layout.signals for name in outputs]
-        return cls(chunk.numbers[-len(chunk.flags) :][rows], chunk.flags[rows])
+        rows = [places[name] for name in signals] + [
+            places[name] - layout.inputs + layout.signals for name in outputs
+        ]
+        return cls(chunk.numbers[HEADER_WORDS:][rows], chunk.flags[rows])
 
 
 class Comparison:
@@ -70,7 +72,9 @@ class Comparison:
         recorded, computed, _ = replayed
         self.cycles += len(recorded)
         signals = [name for name in recorded.setup.names if name in computed.setup.places]
-        outputs = sorted(set(recorded.setup.outputs) & set(computed.setup.outputs), key=recorded.setup.places.__getitem__)
+        outputs = sorted(
+            set(recorded.setup.outputs) & set(computed.setup.outputs), key=recorded.setup.places.__getitem__
+        )
         old, new = (Side.of(chunk, signals, outputs) for chunk in (recorded, computed))
         same_bits = old.numbers.view(np.uint64) == new.numbers.view(np.uint64)
         differs = ~(same_bits | (np.isnan(old.numbers) & np.isnan(new.numbers))) | (old.flags != new.flags)
@@ -83,7 +87,9 @@ class Comparison:
                 column = int(differs.any(axis=0).argmax())
                 row = int(differs[:, column].argmax())
                 words = QUALITY_NAMES if row < len(signals) else MODES
-                shown = (_shown(side.numbers[row, column], words[side.flags[row, column]]) for side in (old, new))
+                shown = (
+                    _shown(side.numbers[row, column], words[side.flags[row, column]]) for side in (old, new)
+                )
                 found.insert(0, _difference(recorded, column, names[row], *shown))
             self.first = min(filter(None, found), key=lambda difference: difference.cycle, default=None)
 
@@ -99,13 +105,17 @@ class Comparison:
         chunk = replayed.recorded
         first, last = chunk.cycles[[0, -1]].tolist()
         stored = self.reader.events_of(chunk.run, first, last)
-        old = [(one.cycle, one.seq, one.kind, one.name, one.state, one.message, one.priority) for one in stored]
+        old = [
+            (one.cycle, one.seq, one.kind, one.name, one.state, one.message, one.priority) for one in stored
+        ]
         new = [(cycle, event.seq, *event_texts(event)) for cycle, event in replayed.events]
         for pair in zip_longest(old, new):
             # Beside a live daemon, the size cap may have taken the events since their rows were read.
             if pair[0] != pair[1] and self._still_held(chunk.run, first):
                 cycle = min(event[0] for event in pair if event)
-                return _difference(chunk, cycle - first, "an event", *(_event_text(one, cycle) for one in pair))
+                return _difference(
+                    chunk, cycle - first, "an event", *(_event_text(one, cycle) for one in pair)
+                )
         return None
 
     def _still_held(self, run: int, cycle: int) -> bool:

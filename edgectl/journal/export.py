@@ -73,7 +73,7 @@ def export_signals(
 def export_events(reader: Reader, file: BinaryIO, span: Span) -> int:
     file.write(_csv_lines([EVENT_COLUMNS]))
     count = 0
-    for event in reader.events(from_s=span.from_s, to_s=span.to_s):
+    for event in reader.events(from_s=span.from_s, to_s=span.to_s, at_once=2000):
         [time] = iso_times(np.array([event.wall_s]))
         file.write(_csv_lines([(time, *(getattr(event, column) for column in EVENT_COLUMNS[1:]))]))
         count += 1
@@ -81,7 +81,7 @@ def export_events(reader: Reader, file: BinaryIO, span: Span) -> int:
 
 
 def _all_signals(reader: Reader, span: Span) -> tuple[list[str], float]:
-    """The signals of every config that ran in the span, in order of first appearance; and the shortest cycle."""
+    """The signals of every config that ran in the span, as they first appear; and the shortest cycle."""
     names: dict[str, None] = {}
     shortest_cycle_s = np.inf
     for setup in reader.setups(span.from_s, span.to_s):

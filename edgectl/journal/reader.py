@@ -117,7 +117,13 @@ class Chunk:
     @property
     def modes(self) -> Flags:
         """A row for each of `setup.outputs`, of indices into MODES."""
-        return self.flags[self.setup.layout.signals :]
+        layout = self.setup.layout
+        return self.flags[layout.signals : layout.signals + layout.outputs]
+
+    @property
+    def feedback(self) -> Flags:
+        """A row for each of `setup.names`: whether it was in control. See `edgectl.core.signals`."""
+        return self.flags[-self.setup.layout.signals :]
 
 
 class StoredEvent(NamedTuple):
@@ -158,6 +164,12 @@ class Reader:
         newest = self._query("SELECT run, last_cycle, latest_s FROM chunks ORDER BY 1 DESC, 2 DESC LIMIT 1")
         return Extent(oldest[0][:2], newest[0][:2], oldest[0][2], newest[0][2]) if oldest and newest else None
 
+    def wall_range(self, from_s: float = -inf, to_s: float = inf) -> tuple[float, float] | None:
+        """The earliest and the latest wall time within a span, to the nearest chunk."""
+        sql = "SELECT min(earliest_s), max(latest_s) FROM chunks WHERE latest_s >= ? AND earliest_s < ?"
+        earliest_s, latest_s = next(iter(self._query(sql, from_s, to_s)), (None, None))
+        return None if earliest_s is None else (max(earliest_s, from_s), min(latest_s, to_s))
+
     def chunks(
         self,
         after: Position = START,
@@ -167,7 +179,7 @@ class Reader:
         to_s: float = inf,
         with_frames: bool = False,
     ) -> Iterator[Chunk]:
-        """The cycles after one (run, cycle) up to and including another, whose wall time is in [from_s, to_s).
+        """The cycles after one (run, cycle) up to and including another, with a wall time in [from_s, to_s).
 
         By default it ends with the cycle that was newest when it began.
         """
@@ -189,12 +201,15 @@ class Reader:
             anchored = anchored and self._holds_older("chunks", "last_cycle", after)
 
     def events(
-        self, after: Position = START, *, from_s: float = -inf, to_s: float = inf
+        self, after: Position = START, *, from_s: float = -inf, to_s: float = inf, at_once: int = 100
     ) -> Iterator[StoredEvent]:
-        """The events after a (run, seq), whose wall time is in [from_s, to_s)."""
-        sql = "SELECT * FROM events WHERE (run, seq) > (?, ?) AND wall_s >= ? AND wall_s < ? ORDER BY 1, 2 LIMIT 100"
+        """The events after a (run, seq), whose wall time is in [from_s, to_s). A query fetches `at_once`."""
+        sql = (
+            "SELECT * FROM events WHERE (run, seq) > (?, ?) AND wall_s >= ? AND wall_s < ? "
+            "ORDER BY run, seq LIMIT ?"
+        )
         anchored = self._holds_older("events", "seq", after)
-        while rows := self._query(sql, *after, from_s, to_s):
+        while rows := self._query(sql, *after, from_s, to_s, at_once):
             for row in rows:
                 yield StoredEvent._make((*row, not _follows(after, row[:2], anchored)))
                 after, anchored = row[:2], True
@@ -220,7 +235,10 @@ class Reader:
         """The (run, cycle) after which replay can begin, to reach the first cycle at or after a wall time."""
         sql = "SELECT run, first_cycle FROM chunks WHERE latest_s >= ? ORDER BY run, last_cycle LIMIT 1"
         wanted = next(iter(self._query(sql, before_s)), END)
-        sql = "SELECT run, cycle - 1 FROM snapshots WHERE (run, cycle) <= (?, ?) ORDER BY run DESC, cycle DESC LIMIT 1"
+        sql = (
+            "SELECT run, cycle - 1 FROM snapshots WHERE (run, cycle) <= (?, ?) "
+            "ORDER BY run DESC, cycle DESC LIMIT 1"
+        )
         position: Position = next(iter(self._query(sql, *wanted)), START)
         return position
 
@@ -241,8 +259,8 @@ class Reader:
         """None if the size cap has taken it meanwhile."""
         if self._setup is None or self._setup.id != number:
             sql = (
-                "SELECT id, run, cycle, reason, data FROM setups JOIN files ON setup = id JOIN blobs USING (hash) "
-                "WHERE id = ? AND name = ?"
+                "SELECT id, run, cycle, reason, data FROM setups JOIN files ON setup = id "
+                "JOIN blobs USING (hash) WHERE id = ? AND name = ?"
             )
             with self._wording_damage():
                 self._setup = next((_parse_setup(*row) for row in self._query(sql, number, DOCUMENT)), None)
@@ -250,8 +268,9 @@ class Reader:
 
     def _fetch_chunks(self, after: Position, from_s: float, to_s: float, with_frames: bool) -> list[Any]:
         sql = (
-            f"SELECT run, first_cycle, last_cycle, setup, results, {'frames' if with_frames else 'NULL'} FROM chunks "
-            "WHERE (run, last_cycle) > (?, ?) AND latest_s >= ? AND earliest_s < ? ORDER BY run, last_cycle LIMIT 256"
+            f"SELECT run, first_cycle, last_cycle, setup, results, {'frames' if with_frames else 'NULL'} "
+            "FROM chunks WHERE (run, last_cycle) > (?, ?) AND latest_s >= ? AND earliest_s < ? "
+            "ORDER BY run, last_cycle LIMIT 256"
         )
         rows, size_bytes = [], 0
         with self._connected() as connection:
@@ -335,7 +354,7 @@ def _follows(earlier: Position, later: Position, anchored: bool | None) -> bool:
 
 
 def _within(chunk: Chunk, from_s: float, to_s: float) -> Iterator[Chunk]:
-    """The unbroken parts of a chunk within a span of wall time. There are several if the clock was stepped."""
+    """The unbroken parts of a chunk within a span of wall time: several if the clock was stepped."""
     inside = (chunk.wall_s >= from_s) & (chunk.wall_s < to_s)
     if inside.all():
         yield from [chunk] if len(chunk) else []

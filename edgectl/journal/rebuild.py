@@ -41,7 +41,12 @@ def _check_code(kind: str, source: ConfigSource, config_path: Path) -> None:
 
 def _holds(file: Path, code: bytes | None) -> bool:
     try:
-        return code is not None and file.is_file() and file.stat().st_size == len(code) and file.read_bytes() == code
+        return (
+            code is not None
+            and file.is_file()
+            and file.stat().st_size == len(code)
+            and file.read_bytes() == code
+        )
     except (OSError, ValueError):
         return False
 

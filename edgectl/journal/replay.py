@@ -52,7 +52,9 @@ class Stepper:
         readings, sampled_s, quality, status = (np.ascontiguousarray(part.T) for part in self.frames(chunk))
         frame_values, frame_sampled_s = np.frombuffer(frame.values), np.frombuffer(frame.sampled_s)
         results, flags, events = bytearray(), bytearray(), []
-        for row, (cycle, missed, frame.time_s, frame.wall_s) in enumerate(chunk.numbers[:HEADER_WORDS].T.tolist()):
+        for row, (cycle, missed, frame.time_s, frame.wall_s) in enumerate(
+            chunk.numbers[:HEADER_WORDS].T.tolist()
+        ):
             frame.cycle, frame.missed_cycles = int(cycle), int(missed)
             frame.commands, frame.notices, frame.events, _ = messages.get(frame.cycle, NO_MESSAGES)
             frame_values[:], frame_sampled_s[:] = readings[row], sampled_s[row]
@@ -62,12 +64,13 @@ class Stepper:
             results += result.demands
             flags += result.quality
             flags += result.modes
+            flags += self.controller.table.feedback
             if result.events:
                 events += [(frame.cycle, event) for event in result.events]
-        shape = (len(chunk), layout.signals + layout.outputs)
-        numbers = np.vstack([chunk.numbers[:HEADER_WORDS], np.frombuffer(results).reshape(shape).T])
+        numbers = np.vstack([chunk.numbers[:HEADER_WORDS], np.frombuffer(results).reshape(len(chunk), -1).T])
+        flag_rows = np.frombuffer(flags, np.uint8).reshape(len(chunk), -1).T
         setup = replace(chunk.setup, names=self.names, layout=layout)
-        return Replayed(chunk, Chunk(setup, False, numbers, np.frombuffer(flags, np.uint8).reshape(shape).T), events)
+        return Replayed(chunk, Chunk(setup, False, numbers, flag_rows), events)
 
     def frames(self, chunk: Chunk) -> tuple[Floats, Floats, Flags, Flags]:
         assert chunk.frames is not None
@@ -90,7 +93,9 @@ class OtherStepper(Stepper):
         setup, inputs = chunk.setup, self.layout.inputs
         input_places = _places(self.names[:inputs], setup.names[: setup.layout.inputs])
         output_places = _places(self.names[inputs : self.layout.points], setup.outputs)
-        places = input_places + [place if place < 0 else place + setup.layout.inputs for place in output_places]
+        places = input_places + [
+            place if place < 0 else place + setup.layout.inputs for place in output_places
+        ]
         self.recorded_demands = _rows(chunk.demands, output_places, np.nan).T.tolist()
         return (
             _rows(readings, places, np.nan),
@@ -105,7 +110,9 @@ class OtherStepper(Stepper):
             if frame.quality[self.layout.inputs + place] == GOOD:
                 frame.values[self.layout.inputs + place] = value
         result = self.controller.step(frame)
-        for place, (demand, recorded) in enumerate(zip(result.demands, self.recorded_demands[row], strict=True)):
+        for place, (demand, recorded) in enumerate(
+            zip(result.demands, self.recorded_demands[row], strict=True)
+        ):
             if demand == recorded or not result.modes[place]:
                 self.own_values.pop(place, None)
             elif demand == demand:
@@ -146,7 +153,9 @@ class Replay:
             if last is not None and chunk.after_gap:
                 self.omissions.gaps.append(f"between {_place(last, -1)} and {_place(chunk, 0)}")
             # Another config runs on through the reloads that it stands in for.
-            changed = last is None or (chunk.run != last.run if self.other else chunk.setup.id != last.setup.id)
+            changed = last is None or (
+                chunk.run != last.run if self.other else chunk.setup.id != last.setup.id
+            )
             if stepper is None or changed or chunk.after_gap:
                 stepper = self._start(chunk.setup, first)
             last = chunk
@@ -184,7 +193,9 @@ class Replay:
 def _check_inputs(other: Config, reader: Reader, span: Span) -> None:
     recorded = {name for setup in reader.setups(*span) for name in setup.names[: setup.layout.inputs]}
     if recorded and (unknown := [name for name in other.inputs if name not in recorded]):
-        raise InputError(f"{other.source.file_name} has inputs that were never recorded: {', '.join(unknown[:10])}")
+        raise InputError(
+            f"{other.source.file_name} has inputs that were never recorded: {', '.join(unknown[:10])}"
+        )
 
 
 def _place(chunk: Chunk, column: int) -> str:

@@ -1,13 +1,13 @@
 """Turns the queue that the control thread fills into the journal's tables. It runs on the journal's thread.
 
 Rows must reach the disk within a second, but chunks of a second would be slow to read and compress badly.
-So each flush stores a small chunk, and one large chunk takes the place of the small ones when there are enough.
+So each flush stores a small chunk, and one large chunk replaces the small ones when there are enough.
 """
 
 from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from edgectl.journal.store import Statement, Store
 
 CHUNK_BYTES = 4 << 20
 CHUNK_ROWS = 4096
+ROW_OVERHEAD_BYTES = 48  # A queued row's own memory, which is much of a small one's.
+JOINED_BYTES = 64 << 10
+HAPPENINGS_AT_ONCE = 32
 SNAPSHOT_EVERY_BYTES = 16 << 20
 
 
@@ -57,13 +60,8 @@ class Happenings(NamedTuple):
 Item = bytes | Snapshot | Happenings
 
 
-def size_of(item: Item) -> int:
-    # With the object's own memory, which is most of a small row's.
-    return len(item) + 48 if isinstance(item, bytes) else item.size_bytes
-
-
 class Scribe:
-    """An item leaves its hands only once it is stored, so after a failure `drain` can simply be called again."""
+    """An item leaves its hands only once it is stored, so after a failure `drain` can be called again."""
 
     def __init__(self, path: Path, run: int, queue: deque[Item]) -> None:
         self.path = path
@@ -116,16 +114,31 @@ class Scribe:
 
     def _gather(self) -> None:
         """Move items from the queue, up to a snapshot or a full chunk."""
-        while self.queue and self._row_count < len(self._rows) and self._held_bytes <= self._rows.nbytes:
-            item = self.queue[0]
+        queue = self.queue
+        while queue and self._row_count < len(self._rows) and len(self._happenings) < HAPPENINGS_AT_ONCE:
+            item = queue[0]
             if isinstance(item, Snapshot):
                 return
             if isinstance(item, bytes):
-                self._rows[self._row_count] = np.frombuffer(item, np.uint8)
-                self._row_count += 1
+                self._gather_rows()
             else:
                 self._happenings.append(item)
-            self._held_bytes += size_of(self.queue.popleft())
+                self._held_bytes += item.size_bytes
+                queue.popleft()
+
+    def _gather_rows(self) -> None:
+        """A few at a time, since joining them holds the GIL."""
+        queue, row_bytes = self.queue, self._rows.shape[1]
+        rows: list[Any] = []
+        for _ in range(
+            min(len(queue), len(self._rows) - self._row_count, 1 + JOINED_BYTES // (row_bytes + 256))
+        ):
+            if type(queue[0]) is not bytes:
+                break
+            rows.append(queue.popleft())
+        start, self._row_count = self._row_count, self._row_count + len(rows)
+        self._rows[start : self._row_count] = np.frombuffer(b"".join(rows), np.uint8).reshape(-1, row_bytes)
+        self._held_bytes += len(rows) * (row_bytes + ROW_OVERHEAD_BYTES)
 
     def _flush(self, *, merge: bool) -> None:
         if self._setup and (self._held_bytes or (merge and self._small_chunks > 1)):

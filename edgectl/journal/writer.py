@@ -14,13 +14,14 @@ from typing import TYPE_CHECKING, Any
 
 import orjson
 
+from edgectl.config.tables import JournalSettings
 from edgectl.core.frame import Frame, Result
 from edgectl.core.snapshot import encode
 from edgectl.journal.chunks import Layout, pack_row
 from edgectl.journal.database import DOCUMENT, FILE_NAME, JournalError
 from edgectl.journal.messages import Messages
 from edgectl.journal.reader import Reader
-from edgectl.journal.scribe import Happenings, Item, NewSetup, Scribe, Snapshot, size_of
+from edgectl.journal.scribe import ROW_OVERHEAD_BYTES, Happenings, NewSetup, Scribe, Snapshot
 from edgectl.journal.store import NoRoomError, is_damage, set_aside
 
 if TYPE_CHECKING:
@@ -59,11 +60,13 @@ class Journal:
     snapshot lets replay go on after the gap.
     """
 
-    def __init__(self, state_dir: Path, settings: Any, run: int, queue_bytes: int = QUEUE_BYTES) -> None:
+    def __init__(
+        self, state_dir: Path, settings: JournalSettings, run: int, queue_bytes: int = QUEUE_BYTES
+    ) -> None:
         self.dropped_cycles = 0
         self._max_size_bytes = settings.max_size_bytes
         self._queue_bytes = queue_bytes
-        self._queue: deque[Item] = deque()
+        self._queue: deque[bytes | Snapshot | Happenings] = deque()
         self._scribe = Scribe(Path(state_dir) / FILE_NAME, run, self._queue)
         # Each thread counts its own end of the queue, so no lock is needed.
         self._queued_bytes = 0
@@ -103,7 +106,8 @@ class Journal:
         }
         files = {**config.source.files, DOCUMENT: orjson.dumps(document, option=orjson.OPT_SERIALIZE_NUMPY)}
         self._max_size_bytes = config.journal.max_size_bytes
-        self._controller = controller
+        self._controller, self._feedback = controller, controller.table.feedback
+        self._row_bytes = layout.row_bytes + ROW_OVERHEAD_BYTES
         self._setup = NewSetup(self._cycle + 1, reason, layout, files, self._max_size_bytes)
         self._owed = reason
         if self.backlog_bytes < self._queue_bytes:
@@ -120,7 +124,8 @@ class Journal:
         if self._owed or backlog_bytes >= self._queue_bytes:
             self._drop(backlog_bytes)
         else:
-            self._put(pack_row(frame, result))
+            self._queued_bytes += self._row_bytes
+            self._queue.append(pack_row(frame, result, self._feedback))
             if self._scribe.wants_snapshot:
                 self._scribe.wants_snapshot = False
                 self._snapshot("interval")
@@ -145,8 +150,8 @@ class Journal:
         self._wake.set()
         self._thread.join(within_s)
 
-    def _put(self, item: Item) -> None:
-        self._queued_bytes += size_of(item)
+    def _put(self, item: Snapshot | Happenings) -> None:
+        self._queued_bytes += item.size_bytes
         self._queue.append(item)
 
     def _drop(self, backlog_bytes: int) -> None:

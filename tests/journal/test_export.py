@@ -50,7 +50,13 @@ def test_picking_rows(plant, options, cycles):
 
 
 def test_picking_signals(plant):
-    assert list(rows_of(plant, "--signals", "valve*,level")[0]) == ["time", "cycle", "valve", "valve.proposed", "level"]
+    assert list(rows_of(plant, "--signals", "valve*,level")[0]) == [
+        "time",
+        "cycle",
+        "valve",
+        "valve.proposed",
+        "level",
+    ]
 
 
 def test_text_never_becomes_a_formula(plant):

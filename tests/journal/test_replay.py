@@ -41,7 +41,9 @@ def test_it_is_exact_across_commands_faults_reloads_and_restarts(eventful):
 
 
 def test_a_span_starts_from_the_snapshot_before_it(eventful):
-    replay = edgectl("replay", eventful.config_path, "--from", "2027-01-15 08:01:40", "--to", "2027-01-15 08:01:49")
+    replay = edgectl(
+        "replay", eventful.config_path, "--from", "2027-01-15 08:01:40", "--to", "2027-01-15 08:01:49"
+    )
     assert "Replayed 10 cycles: every result is the same" in replay.out
 
 

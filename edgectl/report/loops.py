@@ -1,0 +1,229 @@
+"""Control loops: time in auto, error, saturation and oscillation."""
+
+from collections.abc import Iterator
+from math import nan
+from typing import Any
+
+import numpy as np
+
+from edgectl.core.frame import AUTO, MANUAL
+from edgectl.core.signals import IGNORED, LIMITED
+from edgectl.pages import COLOURS, INK, Page
+from edgectl.report.oscillation import OscillationFinder
+from edgectl.report.section import (
+    MOST_CHARTS,
+    Figures,
+    Finding,
+    Section,
+    amount,
+    duration,
+    flagged,
+    legend,
+    listed,
+    percent,
+    titled,
+)
+from edgectl.report.stretch import Mask, Stretch
+from edgectl.report.tallies import Moments, TimeAxis, Trend, ratio
+
+NOTABLE_SHARE = 0.2
+
+
+def valves_behind(description: dict[str, Any]) -> dict[str, list[str]]:
+    """For each signal, the outputs that it can move, through any number of blocks."""
+    valves: dict[str, list[str]] = {}
+    for name, output in description["outputs"].items():
+        waiting, seen = [output["source"]], set()
+        while waiting:
+            if (signal := waiting.pop()) not in seen:
+                seen.add(signal)
+                valves.setdefault(signal, []).append(name)
+                writer = description["signals"][signal]["writer"].removeprefix("blocks.")
+                waiting += description["blocks"].get(writer, {}).get("reads", [])
+    return valves
+
+
+class Loop:
+    def __init__(self, axis: TimeAxis) -> None:
+        self.total_s = self.auto_s = self.control_s = self.saturated_s = self.otherwise_s = 0.0
+        self.errors, self.errors_otherwise = Moments(), Moments()
+        self.finder = OscillationFinder()
+        self.trends = {role: Trend(axis) for role in ("pv", "setpoint", "output")}
+        self.cycle_s = nan
+
+    def add(self, stretch: Stretch, signals: dict[str, str], valves: list[str]) -> None:
+        self.signals, self.valves = signals, valves
+        self.units = {role: stretch.info(signals[role])["unit"] for role in self.trends}
+        series = {role: stretch[signals[role]] for role in self.trends}
+        for role, values in series.items():
+            self.trends[role].add(stretch, values)
+        working = self._working(stretch)
+        in_control = (stretch.feedback(signals["output"]) >= LIMITED) & working
+        in_auto, by_others, saturated = _valve_states(stretch, valves)
+        # A setpoint that tracks its own pv would make any other controller look perfect.
+        by_others &= working & (stretch.feedback(signals["setpoint"]) != IGNORED)
+        self.total_s += stretch.duration_s
+        self.auto_s += stretch.seconds(in_auto)
+        self.control_s += stretch.seconds(in_control)
+        self.otherwise_s += stretch.seconds(by_others)
+        self.saturated_s += stretch.seconds(saturated & in_control)
+
+        errors = series["pv"] - series["setpoint"]
+        self.errors.add(errors[in_control])
+        self.errors_otherwise.add(errors[by_others])
+        if stretch.before is None or stretch.setup.cycle_s != self.cycle_s:
+            self.finder.interrupt()
+        self.cycle_s = stretch.setup.cycle_s
+        self.finder.add(np.where(in_control, errors, nan), stretch.step_s)
+
+    def _working(self, stretch: Stretch) -> Mask:
+        """False while its phase has parked it, when its error means nothing."""
+        tracking = self.signals.get("tracking")
+        return stretch[tracking] == 0 if tracking else np.ones(len(stretch), bool)
+
+    def figures(self) -> Figures:
+        errors, swing = self.errors, self.finder.strongest()
+        return {
+            "pv": self.signals["pv"],
+            "unit": self.units["pv"],
+            "valves": self.valves,
+            "auto": ratio(self.auto_s, self.total_s) if self.valves else nan,
+            "in_control": ratio(self.control_s, self.total_s),
+            "in_control_s": self.control_s,
+            "mean_error": errors.mean,
+            "mean_absolute_error": errors.mean_size,
+            "rms_error": errors.rms,
+            "largest_error": errors.largest_size,
+            "saturated": ratio(self.saturated_s, self.control_s),
+            "oscillating": swing.share,
+            "period_s": swing.period_s,
+            "amplitude": swing.amplitude,
+            "otherwise_s": self.otherwise_s,
+            "rms_error_otherwise": self.errors_otherwise.rms,
+        }
+
+    def draw(self, page: Page) -> None:
+        with page.figure(height_in=3.3) as figure:
+            above, below = figure.subplots(2, sharex=True, height_ratios=(2, 1))
+            self.trends["pv"].draw(above, COLOURS[0], self.signals["pv"])
+            self.trends["setpoint"].draw(above, INK, "setpoint", alpha=0.4)
+            self.trends["output"].draw(below, COLOURS[1], "output")
+            above.set_ylabel(self.units["pv"])
+            below.set_ylabel(titled("output", self.units["output"]))
+            legend(above)
+
+
+def _valve_states(stretch: Stretch, valves: list[str]) -> tuple[Mask, Mask, Mask]:
+    """Whether any valve is in auto; all are in shadow or manual; all those in auto are at a limit."""
+    in_auto, free, safe = np.zeros((3, len(stretch)), bool)
+    for name in valves:
+        mode, demand = stretch.mode(name), stretch.demand(name)
+        low, high = stretch.description["outputs"][name]["limits"]
+        in_auto |= mode == AUTO
+        free |= (mode == AUTO) & ~((demand <= low) | (demand >= high))
+        safe |= mode > MANUAL
+    return in_auto, ~safe & bool(valves), in_auto & ~free
+
+
+class Loops(Section):
+    key, title = "loops", "Loops"
+
+    def __init__(self, axis: TimeAxis) -> None:
+        super().__init__(axis)
+        self.loops: dict[str, Loop] = {}
+
+    def add(self, stretch: Stretch) -> None:
+        valves = valves_behind(stretch.description)
+        found = [(block, block, signals) for block, signals in stretch.blocks_with("loop")]
+        found += [
+            (f"{block}: {signals['pv']}", block, signals)
+            for block, several in stretch.blocks_with("loops")
+            for signals in several
+        ]
+        for name, block, signals in found:
+            # Errors in one measurement must not be added to those in another.
+            if name in self.loops and self.loops[name].signals["pv"] != signals["pv"]:
+                name = f"{block}: {signals['pv']}"
+            if name not in self.loops:
+                self.loops[name] = Loop(self.axis)
+            self.loops[name].add(stretch, signals, valves.get(signals["output"], []))
+
+    def figures(self) -> Figures:
+        return {name: loop.figures() for name, loop in self.loops.items()}
+
+    def findings(self, figures: Figures) -> Iterator[Finding]:
+        swinging = [name for name, loop in figures.items() if loop["oscillating"] >= NOTABLE_SHARE]
+        for name in swinging[:5]:
+            loop = figures[name]
+            yield Finding(
+                "warn",
+                f"{name} oscillates",
+                f"by ±{amount(loop['amplitude'], loop['unit'])} with a period of {duration(loop['period_s'])}, "
+                f"for {percent(loop['oscillating'])} of its time in control. Look for too much gain, a sticking "
+                "valve, or a swing of the same period upstream.",
+            )
+        if swinging[5:]:
+            yield Finding("warn", f"More loops oscillate: {listed(swinging[5:])}")
+        if names := [name for name, loop in figures.items() if loop["saturated"] >= NOTABLE_SHARE]:
+            detail = f"A valve sat at a limit for {percent(NOTABLE_SHARE)} or more of the time in control."
+            yield Finding("warn", f"Saturated: {listed(names)}.", detail)
+
+    def draw(self, page: Page, figures: Figures) -> None:
+        page.table(
+            [
+                "Loop",
+                "Unit",
+                "In auto",
+                "In control",
+                "Mean error",
+                "Mean |error|",
+                "RMS",
+                "Largest",
+                "Saturated",
+                "Oscillating",
+                "Period",
+            ],
+            [_row(name, loop) for name, loop in figures.items()],
+            "Error is pv minus setpoint, while the loop is in control: its valve is in auto and follows it, "
+            "and no phase has parked it.",
+        )
+        self._draw_benefit(page, figures)
+        worst_first = sorted(figures, key=lambda name: -_trouble(figures[name]))
+        for place, name in enumerate(worst_first[:MOST_CHARTS]):
+            valves = figures[name]["valves"]
+            with page.folded(f"{name} → {listed(valves)}" if valves else name, shown=place < 2):
+                self.loops[name].draw(page)
+        if len(figures) > MOST_CHARTS:
+            page.note(f"Trends are drawn for the {MOST_CHARTS} loops that oscillate or saturate most.")
+
+    def _draw_benefit(self, page: Page, figures: Figures) -> None:
+        rows = [
+            [
+                *(name, loop["unit"], duration(loop["otherwise_s"]), loop["rms_error_otherwise"]),
+                *(duration(loop["in_control_s"]), loop["rms_error"]),
+                ratio(loop["rms_error"], loop["rms_error_otherwise"]),
+            ]
+            for name, loop in figures.items()
+            if loop["otherwise_s"] >= 100 * self.loops[name].cycle_s
+        ]
+        if rows:
+            page.subsection("With and without edgectl")
+            page.table(
+                ["Loop", "Unit", "Shadow or manual", "RMS error", "In control", "RMS error", "Ratio"],
+                rows,
+                "A ratio below 1 means less error under edgectl. The two periods had different upsets, and "
+                "both are measured from this config's setpoint.",
+            )
+
+
+def _trouble(loop: Figures) -> float:
+    return float(np.nansum([loop["oscillating"], loop["saturated"]]))
+
+
+def _row(name: str, loop: Figures) -> list[object]:
+    return [
+        *(name, loop["unit"], percent(loop["auto"]), percent(loop["in_control"])),
+        *(loop[key] for key in ("mean_error", "mean_absolute_error", "rms_error", "largest_error")),
+        *(flagged(percent(loop[key]), loop[key] >= NOTABLE_SHARE) for key in ("saturated", "oscillating")),
+        duration(loop["period_s"]),
+    ]

@@ -1,0 +1,90 @@
+"""Outputs: their modes, trips, travel and time at a limit."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from edgectl.core.frame import AUTO, MODES, SAFE
+from edgectl.pages import Page
+from edgectl.report.section import Figures, Finding, Section, flagged, listed, percent
+from edgectl.report.stretch import Stretch
+from edgectl.report.tallies import TimeAxis, ratio
+
+
+class Valve:
+    def __init__(self) -> None:
+        self.mode_s = np.zeros(len(MODES))
+        self.low_s = self.high_s = self.strokes = 0.0
+        self.reversals = self.times_safe = 0
+        self.opening: bool | None = None  # The direction of its last move.
+        self.last_mode = SAFE
+
+    def add(self, stretch: Stretch, name: str) -> None:
+        mode, demand = stretch.mode(name), stretch.demand(name)
+        low, high = stretch.description["outputs"][name]["limits"]
+        self.mode_s += [stretch.seconds(mode == number) for number in range(len(MODES))]
+        in_auto, in_safe = mode == AUTO, mode == SAFE
+        self.low_s += stretch.seconds(in_auto & (demand <= low))
+        self.high_s += stretch.seconds(in_auto & (demand >= high))
+        self.times_safe += np.count_nonzero(in_safe[1:] > in_safe[:-1]) + int(
+            in_safe[0] and self.last_mode != SAFE
+        )
+        self.last_mode = mode[-1]
+
+        # The signal, not the demand: a move too small for the register never reaches the valve.
+        moves = stretch[name] - stretch.previous(name)
+        sizes = np.abs(moves)
+        moved = in_auto & (sizes > 0)
+        self.strokes += float(sizes[moved].sum()) / (high - low)
+        if len(opening := moves[moved] > 0):
+            self.reversals += np.count_nonzero(opening[1:] != opening[:-1])
+            self.reversals += self.opening not in (None, bool(opening[0]))
+            self.opening = bool(opening[-1])
+
+    def figures(self) -> Figures:
+        auto_s = float(self.mode_s[AUTO])
+        return {
+            **dict(zip(MODES, (self.mode_s / self.mode_s.sum()).tolist(), strict=True)),
+            "times_safe": int(self.times_safe),
+            "strokes": self.strokes,
+            "strokes_per_hour": ratio(3600 * self.strokes, auto_s),
+            "reversals_per_hour": ratio(3600 * int(self.reversals), auto_s),
+            "at_low_limit": ratio(self.low_s, auto_s),
+            "at_high_limit": ratio(self.high_s, auto_s),
+        }
+
+
+class Valves(Section):
+    key, title = "valves", "Valves"
+
+    def __init__(self, axis: TimeAxis) -> None:
+        super().__init__(axis)
+        self.valves: dict[str, Valve] = {}
+
+    def add(self, stretch: Stretch) -> None:
+        for name in stretch.setup.outputs:
+            self.valves.setdefault(name, Valve()).add(stretch, name)
+
+    def figures(self) -> Figures:
+        return {name: valve.figures() for name, valve in self.valves.items()}
+
+    def findings(self, figures: Figures) -> Iterator[Finding]:
+        counts = sorted(((valve["times_safe"], name) for name, valve in figures.items()), reverse=True)
+        if names := [f"{name} ({count:,}×)" for count, name in counts if count]:
+            yield Finding("warn", "Outputs went to safe,", f"by a trip or a command: {listed(names)}.")
+
+    def draw(self, page: Page, figures: Figures) -> None:
+        header = ["Output", "Auto", "Manual", "Shadow", "Safe", "Went safe", "Strokes/h", "Reversals/h"]
+        rows = [
+            [
+                *(name, *(percent(valve[mode]) for mode in ("auto", "manual", "shadow", "safe"))),
+                flagged(valve["times_safe"], valve["times_safe"] > 0),
+                *(valve["strokes_per_hour"], valve["reversals_per_hour"]),
+                *(percent(valve["at_low_limit"]), percent(valve["at_high_limit"])),
+            ]
+            for name, valve in figures.items()
+        ]
+        caption = (
+            "Travel, reversals and limits are of the time in auto. A stroke is travel from limit to limit."
+        )
+        page.table([*header, "At low limit", "At high limit"], rows, caption)
