@@ -1,5 +1,7 @@
 """Small controllers for testing blocks: inputs a to d, valves by name, a cycle of one second."""
 
+import numpy as np
+
 from edgectl.core.snapshot import decode, encode
 from tests.core.rig import Rig
 
@@ -65,3 +67,11 @@ def successor(old, text=None, *, down_s=None):
     if down_s is not None:
         new.controller.restarted(None, new.frame.time_s + new.config.controller.cycle_s)
     return new
+
+
+def process(count, seed):
+    """Rows of three noisy readings that wander: the first two together, the third by itself."""
+    rng = np.random.default_rng(seed)
+    fading = 0.97 ** np.arange(200)
+    first, second = (np.convolve(rng.normal(0, 0.3, count + 199), fading, "valid") for _ in range(2))
+    return np.column_stack([50 + first, 20 + 2 * first, 30 + second]) + rng.normal(0, 0.1, (count, 3))

@@ -26,10 +26,11 @@ class ChannelSettings(Settings):
     max_missing_s: Duration | None = Field(None, alias="max_missing")
     """How long an estimate stands in for a stale or bad reading. Default: `hide_time`."""
     frozen: Literal["alarm", "replace", "ignore"] | None = None
-    """What to do when a reading repeats for far longer than it ever did in training. `alarm`, the default,
-    still passes it on. `replace` also treats it as missing, so that after `max_missing` it is bad."""
+    """What to do when a reading repeats for far longer than it ever did in training. `alarm` still passes
+    it on. `replace` also treats it as missing, so that after `max_missing` it is bad. Default: `replace` for
+    a reading that always showed noise in training, and `alarm` for one that sometimes stood still."""
     smooth: bool | None = None
-    """Damp pulsation in the readings that are accepted. Default: true. With false they pass unchanged."""
+    """Damp pulsation while there is some. Default: true. With false, accepted readings never change."""
 
 
 class ElmFilterSettings(BlockSettings, ChannelSettings):
@@ -100,7 +101,8 @@ class ElmFilter(Block):
         constants[kernel.HIDE_LIMIT] = constants[kernel.MISSING_LIMIT] = hidden
         if chosen.max_missing_s is not None:
             constants[kernel.MISSING_LIMIT] = samples_within(chosen.max_missing_s, self.period_s, self.wait_s)
-        constants[kernel.REPLACES_FROZEN] = chosen.frozen == "replace"
+        if chosen.frozen is not None:
+            constants[kernel.REPLACES_FROZEN] = chosen.frozen == "replace"
         if chosen.frozen == "ignore":
             constants[kernel.FROZEN_LIMIT] = np.inf
         if chosen.smooth is False:
@@ -138,24 +140,23 @@ class ElmFilter(Block):
 
     def _pass_through(self) -> None:
         table, memory, constants = self.table, self.memory, self.model.constants
-        replaced = (memory[kernel.REPEATS] >= constants[kernel.FROZEN_LIMIT]) * constants[
-            kernel.REPLACES_FROZEN
-        ]
+        replaced = self._frozen() * constants[kernel.REPLACES_FROZEN]
         for channel in np.flatnonzero((memory[kernel.SEEN] < kernel.WINDOW) & (replaced == 0)).tolist():
             source = self.inputs[channel]
             table.put(self.outputs[channel], table.values[source], table.quality[source])
 
+    def _frozen(self) -> kernel.Array:
+        return self.memory[kernel.REPEATS] >= self.model.constants[kernel.FROZEN_LIMIT]
+
     def _report_frozen(self) -> None:
-        frozen = self.memory[kernel.REPEATS] >= self.model.constants[kernel.FROZEN_LIMIT]
-        names = ", ".join(self.signals[channel] for channel in np.flatnonzero(frozen))
+        names = ", ".join(self.signals[channel] for channel in np.flatnonzero(self._frozen()))
         self.frozen_alarm(f"{names}: unchanged for far longer than ever in training" if names else None)
 
     def restarted(self) -> None:
         kernel.restart(self.memory)
         self.due_s = NEVER_SAMPLED
-        self.flags = (
-            kernel.SOME_UNFILTERED | kernel.SOME_FROZEN
-        )  # So that the first sample reviews the alarm.
+        # So that the first sample reviews the alarm.
+        self.flags = kernel.SOME_UNFILTERED | kernel.SOME_FROZEN
 
     def describe(self) -> dict[str, Any]:
         names = [self.table.infos[index].name for index in self.outputs]

@@ -27,8 +27,15 @@ WINDOW = 16
     LAST_READ_S,
     REPEATS,
     WAS_OUTSIDE,
-) = range(WINDOW, WINDOW + 8)
-MEMORY_ROWS = WINDOW + 8
+    ROUGHNESS,  # The recent mean square of what the smoother would take out.
+    BEHIND,  # Samples in a row with the result over SHOWN_WITHIN below (+) or above (-) the reading.
+) = range(WINDOW, WINDOW + 10)
+MEMORY_ROWS = WINDOW + 10
+
+# A result this near its reading, in scales, hides nothing.
+SHOWN_WITHIN = 1.0
+# The roughness at which smoothing begins, and at which it is in full. Plain noise stays below the first.
+CALM, PULSATING = 0.25, 0.6
 
 # Rows of `constants`. The three limits are counts of samples.
 SCALE, SIGMA, GATE, HIDE_LIMIT, MISSING_LIMIT, FROZEN_LIMIT, REPLACES_FROZEN, SMOOTHS, LOW, HIGH = range(10)
@@ -75,13 +82,33 @@ def filter_sample(
         value, quality[target] = values[source], quality[source]
         if verdict == LOST:
             value, quality[target] = nan, quality[source] if quality[source] >= STALE else BAD
-        elif verdict != PASSED and (verdict != TAKEN or constants[SMOOTHS, channel]):
-            cleaned = smoothed[channel] if constants[SMOOTHS, channel] else memory[WINDOW - 1, channel]
-            value = _within_limits(constants, channel, cleaned * constants[SCALE, channel])
+        if verdict in (LOST, PASSED):
+            memory[BEHIND, channel] = 0.0
+        else:
+            value = _result(constants, memory, channel, verdict, value, smoothed[channel])
             quality[target] = quality[source] if verdict == TAKEN else SUBSTITUTED
         values[target] = value
         flags |= SOME_UNFILTERED if memory[SEEN, channel] < WINDOW else 0
     return flags
+
+
+@njit(cache=True, inline="always")
+def _result(
+    constants: Array, memory: Array, channel: int, verdict: int, reading: float, smoothed: float
+) -> float:
+    """The reading or its estimate, smoothed as far as it pulsates and as the time limit allows."""
+    scale, newest = constants[SCALE, channel], memory[WINDOW - 1, channel]
+    # Capped, so that one real jump does not pass for pulsation.
+    roughness = 0.9 * memory[ROUGHNESS, channel] + 0.1 * min((smoothed - newest) ** 2, 2.0)
+    memory[ROUGHNESS, channel] = roughness
+    share = constants[SMOOTHS, channel] * min(max((roughness - CALM) / (PULSATING - CALM), 0.0), 1.0)
+    result = (reading if verdict == TAKEN else newest * scale) + share * (smoothed - newest) * scale
+    gap, behind = (reading - result) / scale, memory[BEHIND, channel]
+    side = 1.0 if gap > SHOWN_WITHIN else -1.0 if gap < -SHOWN_WITHIN else 0.0
+    memory[BEHIND, channel] = side + (behind if behind * side > 0 else 0.0)
+    if verdict == TAKEN and abs(memory[BEHIND, channel]) > constants[HIDE_LIMIT, channel]:
+        result = reading - side * SHOWN_WITHIN * scale
+    return _within_limits(constants, channel, result)
 
 
 @njit(cache=True, inline="always")
@@ -92,7 +119,9 @@ def _within_limits(constants: Array, channel: int, value: float) -> float:
 @njit(cache=True, inline="always")
 def _is_frozen(constants: Array, memory: Array, channel: int, reading: float, read_s: float) -> bool:
     """Only a new reading counts as a repeat: a slow instrument is held between its readings."""
-    if reading != memory[LAST_READING, channel]:
+    # A shut line or an empty vessel rightly reads the same for ever.
+    at_rest = reading == 0 or not constants[LOW, channel] < reading < constants[HIGH, channel]
+    if at_rest or reading != memory[LAST_READING, channel]:
         memory[REPEATS, channel] = 0
     elif read_s != memory[LAST_READ_S, channel]:
         memory[REPEATS, channel] += 1
@@ -123,7 +152,10 @@ def _release(constants: Array, memory: Array, errors: Array, verdicts: Array) ->
     for channel in range(len(errors)):
         verdict, error, stand_ins = verdicts[channel], errors[channel], memory[STAND_INS, channel]
         memory[WAS_OUTSIDE, channel] = verdict == OUTSIDE
-        if verdict == OUTSIDE and (twice_outside >= 2 or stand_ins >= constants[HIDE_LIMIT, channel]):
+        # A step may have been hidden in part by the smoother before it met the gate.
+        limit, behind = constants[HIDE_LIMIT, channel], memory[BEHIND, channel]
+        overdue = stand_ins >= limit or (abs(behind) == limit and behind * error > 0)
+        if verdict == OUTSIDE and (overdue or twice_outside >= 2):
             # With the whole window moved to the new level, the next reading is not rejected all over again.
             memory[:WINDOW, channel] += error
             memory[PREDICTED, channel] += error

@@ -14,6 +14,8 @@ DEFAULT_GATE = 4.5
 # still go, and at most four.
 DEFAULT_HIDE_S = 5.0
 DEFAULT_HIDE_SAMPLES = (2, 4)
+# A channel with a limit on repeats this low always showed noise in training, so silence means a fault.
+CONCLUSIVE_REPEATS = 15
 
 
 def samples_within(time_s: float, period_s: float, wait_s: float = 0.0) -> int:
@@ -42,6 +44,7 @@ class FilterModel:
         self.constants = constants = np.zeros((kernel.CONSTANT_ROWS, len(card.inputs)))
         constants[kernel.SCALE], constants[kernel.SIGMA] = arrays["scale"], arrays["sigma"]
         constants[kernel.FROZEN_LIMIT] = arrays["frozen_after"]
+        constants[kernel.REPLACES_FROZEN] = arrays["frozen_after"] <= CONCLUSIVE_REPEATS
         self.varied = np.asarray(arrays["varied"], bool)
         self.set_gate(DEFAULT_GATE)
         constants[kernel.SMOOTHS] = self.varied

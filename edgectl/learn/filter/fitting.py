@@ -4,6 +4,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from edgectl.blocks.elm_filter.kernel import WINDOW
+from edgectl.blocks.elm_filter.model import DEFAULT_GATE
 from edgectl.learn.layers import Layer, random_layer, solve_ridge
 from edgectl.learn.samples import evenly
 from edgectl.learn.table import Floats
@@ -11,9 +12,10 @@ from edgectl.models.store import Arrays
 
 MOST_WINDOWS = 20_000
 TREND_SAMPLES = 31
-PREDICTOR_RIDGE = 0.1
+FOLDS = 4
+PREDICTOR_RIDGES = (0.1, 1.0, 10.0)
 SMOOTHER_RIDGE = 0.01
-FEWEST_REPEATS = 8
+FEWEST_REPEATS = 10
 
 
 def channel_scales(runs: list[Floats]) -> Floats:
@@ -52,7 +54,7 @@ def fit_filter(
     runs: list[Floats], hidden: int, pulsation_periods: tuple[float, float], rng: np.random.Generator
 ) -> Arrays:
     """The arrays of a model, from evenly spaced [rows, channels] stretches longer than the window."""
-    frozen_after = np.maximum(2 * longest_repeats(runs) + 1, FEWEST_REPEATS)
+    frozen_after = np.maximum(3 * longest_repeats(runs), FEWEST_REPEATS)
     runs = without_spikes(runs)
     scale = channel_scales(runs)
     varied = scale > 1e-12 * np.abs(runs[0][0])
@@ -62,9 +64,7 @@ def fit_filter(
 
     centred, centre = _centred(windows)
     layer = random_layer(centred, hidden, rng)
-    features = _features(centred, layer)
-    predictor = _ridge(features, following - centre, PREDICTOR_RIDGE)
-    errors = following - centre - features @ predictor
+    predictor, errors = _fit_predictor(_features(centred, layer), following - centre)
     smoother = _fit_smoother(windows, layer, pulsation_periods, rng)
 
     outputs = np.hstack([predictor, smoother])
@@ -80,7 +80,7 @@ def fit_filter(
         "second": outputs[width:-1].astype(np.float32),
         "precision": np.linalg.inv(covariance),
         "scale": scale,
-        "sigma": _sigmas(errors, following != windows[:, -1]),
+        "sigma": _sigmas(errors, np.abs(following - windows[:, -1])),
         "frozen_after": np.where(varied, frozen_after, 1e18),
         "varied": varied,
     }
@@ -104,8 +104,21 @@ def _features(centred: Floats, layer: Layer) -> Floats:
     return np.hstack([centred, layer(centred), np.ones((len(centred), 1))])
 
 
-def _ridge(features: Floats, targets: Floats, penalty: float) -> Floats:
-    return solve_ridge(features.T @ features, features.T @ targets, penalty * len(features))
+def _fit_predictor(features: Floats, targets: Floats) -> tuple[Floats, Floats]:
+    """The weights, and each row's error under a fit without its stretch, which is what service will see."""
+    parts = list(zip(np.array_split(features, FOLDS), np.array_split(targets, FOLDS), strict=True))
+    sums = [(x.T @ x, x.T @ y) for x, y in parts]
+    gram, moments = (np.sum(column, axis=0) for column in zip(*sums, strict=True))
+    weights, errors = [], []
+    for penalty in np.multiply(PREDICTOR_RIDGES, len(features)):
+        weights.append(solve_ridge(gram, moments, penalty))
+        fits = (
+            solve_ridge(gram - own_gram, moments - own_moments, penalty) for own_gram, own_moments in sums
+        )
+        errors.append(np.vstack([y - x @ fit for (x, y), fit in zip(parts, fits, strict=True)]))
+    # Plain noise wants a heavy penalty and a smooth channel a light one, so each takes its own.
+    best, channels = np.abs(errors).mean(axis=1).argmin(axis=0), np.arange(targets.shape[1])
+    return np.array(weights)[best, :, channels].T, np.array(errors)[best, :, channels].T
 
 
 def _fit_smoother(
@@ -128,7 +141,11 @@ def _fit_smoother(
     return solve_ridge(gram, moments, SMOOTHER_RIDGE * copies * rows)
 
 
-def _sigmas(errors: Floats, moved: Floats) -> Floats:
-    """A slow or coarse instrument moves seldom but far. Its gate must be sized for when it does."""
-    when_moved = (errors**2 * moved).sum(axis=0) / np.maximum(moved.sum(axis=0), 1)
-    return np.sqrt(np.maximum(np.maximum(when_moved, (errors**2).mean(axis=0)), 1e-6))
+def _sigmas(errors: Floats, moves: Floats) -> Floats:
+    """The RMS errors, widened for a slow or coarse instrument, which moves seldom but far."""
+    moved = moves > 0
+    when_moved = np.sqrt((errors**2 * moved).sum(axis=0) / np.maximum(moved.sum(axis=0), 1))
+    seldom_passed = np.quantile(np.abs(errors), 0.998, axis=0) / DEFAULT_GATE
+    resolution = np.where(moved.any(axis=0), np.where(moved, moves, np.inf).min(axis=0), 1.0)
+    floors = [np.minimum(when_moved, seldom_passed), resolution / 3, np.full_like(resolution, 1e-3)]
+    return np.max([np.sqrt((errors**2).mean(axis=0)), *floors], axis=0)

@@ -7,7 +7,7 @@ import numpy as np
 from edgectl.blocks.elm_filter.kernel import SCALE, WINDOW
 from edgectl.blocks.elm_filter.model import FilterModel
 from edgectl.learn.table import Floats
-from firmware_io.quality import SUBSTITUTED
+from firmware_io.quality import GOOD
 
 LEAD_IN = 2 * WINDOW
 FAULT_SAMPLES = 80
@@ -46,21 +46,21 @@ class Trial:
 
     def false_rejection(self) -> Floats:
         """For each channel, the share of the untouched readings that were replaced."""
-        return np.vstack([self.model.run(run)[1] == SUBSTITUTED for run in self.runs]).mean(axis=0)
+        return np.vstack([self.model.run(run)[1] != GOOD for run in self.runs]).mean(axis=0)
 
     def error_ratio(self, fault: Fault) -> float:
         """The RMS error that is left, as a share of the fault's own."""
-        added, left, _ = self._run(fault)
-        return float(np.sqrt(np.mean(left**2) / np.mean(added**2)))
+        added, left = self._run(fault)
+        return float(np.sqrt(np.nanmean(left**2) / np.mean(added**2)))
 
     def hidden_samples(self) -> Floats:
         """For each real step, the samples until the output first shows 80 % of it."""
-        added, _, shown = self._run(step)
-        visible = shown / added >= 0.8
+        added, shown = self._run(step)
+        visible = ~(shown / added < 0.8)  # No result at all hides nothing.
         return np.where(visible.any(axis=1), visible.argmax(axis=1), FAULT_SAMPLES)
 
-    def _run(self, fault: Fault) -> tuple[Floats, Floats, Floats]:
-        """Per episode: the fault, the output less the true readings, and less the output with no fault."""
+    def _run(self, fault: Fault) -> tuple[Floats, Floats]:
+        """Per episode: the fault, and the output less the true readings."""
         channels = np.flatnonzero(self.model.varied)
         results = []
         for episode in range(self.episodes):
@@ -69,9 +69,6 @@ class Trial:
             true, scale = run[start : start + EPISODE], self.model.constants[SCALE, channel]
             added, faulty = fault(self.rng), true.copy()
             faulty[LEAD_IN:, channel] += added * scale
-            output, undisturbed = (self.model.run(rows)[0][LEAD_IN:, channel] for rows in (faulty, true))
-            results.append(
-                (added, (output - true[LEAD_IN:, channel]) / scale, (output - undisturbed) / scale)
-            )
-        added, left, shown = np.array(results).transpose(1, 0, 2)
-        return added, left, shown
+            results.append((added, (self.model.run(faulty)[0] - true)[LEAD_IN:, channel] / scale))
+        added, left = np.array(results).transpose(1, 0, 2)
+        return added, left
