@@ -41,6 +41,8 @@ def command(
 
     predictor = Predictor(read_model(model).content)
     given = {name.strip(): text.strip() for name, _, text in (value.partition("=") for value in values)}
+    if len(given) < len(values):
+        raise InputError("a name is given twice")
     if unknown is None:
         results, reached = _forwards(predictor, _sample(predictor.inputs, given)), True
     else:

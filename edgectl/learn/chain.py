@@ -39,7 +39,6 @@ def chain_models(links: Sequence[tuple[str, StoredModel]]) -> bytes:
         lags=lags,
         sample_period_s=_period_s(cards),
         batch_column=next((card.batch_column for card in cards if card.batch_column), None),
-        averaging="batch" if any(card.averaging == "batch" for card in cards) else "none",
         details={"links": [card.model_dump(include={"method", "scores", "details"}) for card in cards]},
     )
     return graph.serialise(graph.op("Concat", *(predicted[output.name] for output in outputs), axis=1), card)

@@ -32,7 +32,9 @@ PRINTED_SIGNS = str.maketrans(
     | {"（": "(", "）": ")", "＝": "=", "＋": "+", "－": "-", "，": ",", "\xa0": " ", "\u3000": " "}
 )
 # A label in quotes, a name in backticks, or a bare name.
-TOKENS = re.compile(r"""("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')|`([^`]+)`|(?<![\w.])([^\W\d][^\W²³]*)""")
+TOKENS = re.compile(
+    r"""("(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')|`([^`]+)`|(?<![\w.])([^\W\d²³][^\W²³]*(?:\.[^\W\d²³][^\W²³]*)*)"""
+)
 
 
 def linear_formula(
@@ -115,7 +117,9 @@ class _Translation:
         except (SyntaxError, ValueError):
             body = []
         match body:
-            case [ast.Assign(targets=[ast.Name() as target], value=value)]:
+            case [ast.Assign(targets=[ast.Name() as target], value=value)] if not isinstance(
+                value, ast.Tuple
+            ):
                 return self._name(target), value
         raise InputError(
             'it must read like "y = 1.5 - 0.2 * x", with a decimal point, a * in every product, and '
@@ -151,8 +155,8 @@ class _Translation:
                 return self.graph.op(
                     "Neg" if isinstance(sign, ast.USub) else "Identity", self._tensor(operand)
                 )
-            case ast.BinOp(left, operator, right) if type(operator) in OPERATORS:
-                return self.graph.op(OPERATORS[type(operator)], self._tensor(left), self._tensor(right))
+            case ast.BinOp(_, operator, _) if type(operator) in OPERATORS:
+                return self._arithmetic(node)
             case ast.Compare(ast.Name() as name, [ast.Eq()], [ast.Constant(str(label))]):
                 return self._is_category(self._name(name), label)
             case ast.Compare(left, [operator], [right]) if type(operator) in COMPARISONS:
@@ -162,6 +166,17 @@ class _Translation:
                 return self._call(self._name(function), [self._tensor(argument) for argument in arguments])
         shown = re.sub(r"\bn(\d+)\b", lambda found: self.names[int(found[1])], ast.unparse(node))
         raise InputError(f"{shown[:60]!r} is not arithmetic: use numbers, names, + - * / ^ and comparisons")
+
+    def _arithmetic(self, node: ast.expr) -> str:
+        """A long sum is a tree as deep as it has terms, so its left side is walked by a loop."""
+        steps = []
+        while isinstance(node, ast.BinOp) and type(node.op) in OPERATORS:
+            steps.append((OPERATORS[type(node.op)], node.right))
+            node = node.left
+        result = self._tensor(node)
+        for kind, right in reversed(steps):
+            result = self.graph.op(kind, result, self._tensor(right))
+        return result
 
     def _is_category(self, name: str, label: str) -> str:
         labels = list(self.categories.get(name, ()))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from itertools import pairwise
-from math import isfinite, nan
+from math import ceil, isfinite, log2, nan
 from typing import NamedTuple
 
 from edgectl.errors import InputError
@@ -11,6 +11,7 @@ from edgectl.models.predictor import Predictor
 GRID_STEPS = 32
 # As a share of the bounds. It is above the rounding of a float32 model, and far below what a valve resolves.
 RESOLUTION = 1e-6
+HALVINGS = ceil(-log2(GRID_STEPS * RESOLUTION))
 
 Function = Callable[[float], float]
 
@@ -43,7 +44,7 @@ class Inverse:
         if unknown not in inputs:
             raise InputError(
                 f"the model has no input {unknown!r}, only {', '.join(inputs[:40])}; if stepwise "
-                "selection left it out, train with --keep"
+                "selection left it out, train with --force"
             )
         if output is not None and output not in outputs:
             raise InputError(f"the model has no output {output!r}, only {', '.join(outputs[:40])}")
@@ -100,7 +101,7 @@ def _search(model: Function, target: float, limits: tuple[float, float], near: f
         return Answer(*min(known, key=lambda point: (abs(point[1] - target), abs(point[0] - near))))
     left, right = min(crossings, key=lambda pair: abs((pair[0][0] + pair[1][0]) / 2 - near))
     slope, rise = (right[1] - left[1]) / (right[0] - left[0]), abs(right[1] - left[1])
-    while right[0] - left[0] > RESOLUTION * (high - low):
+    for _ in range(HALVINGS):
         value = (left[0] + right[0]) / 2
         middle = value, model(value)
         left, right = (left, middle) if (left[1] - target) * (middle[1] - target) <= 0 else (middle, right)

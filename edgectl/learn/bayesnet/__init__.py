@@ -58,8 +58,8 @@ class BayesNet(PredictorMethod):
         if np.diag(descendants(required)).any():
             raise InputError("--require: these arcs make a loop, which a network cannot have")
         # An arc named in full beats a * in --forbid, so only the very same arc is a contradiction.
-        if both := set(self.require) & set(self.forbid):
-            raise InputError(f"the arc {min(both)!r} is both required and forbidden")
+        if both := set(map(_ends, self.require)) & set(map(_ends, self.forbid)):
+            raise InputError(f"the arc {'>'.join(min(both))!r} is both required and forbidden")
         forbidden = (forbidden | _impossible(terms, len(targets))) & ~required
         network = learn_network(evidence, required, forbidden, self.confidence, self.refine)
         return NetworkFit(samples, terms, network, self.model_dump())
@@ -89,6 +89,11 @@ def _choose_terms(samples: Samples) -> list[Term]:
     return terms
 
 
+def _ends(arc: str) -> tuple[str, str]:
+    parent, _, child = arc.replace("->", ">").replace("→", ">").partition(">")
+    return parent.strip(), child.strip()
+
+
 def _arcs(option: str, texts: Sequence[str], aliases: Sequence[tuple[str, ...]]) -> Graph:
     def matching(name: str, text: str) -> list[int]:
         found = [node for node, names in enumerate(aliases) if name in names or name == "*"]
@@ -99,8 +104,7 @@ def _arcs(option: str, texts: Sequence[str], aliases: Sequence[tuple[str, ...]])
 
     arcs = np.zeros((len(aliases), len(aliases)), bool)
     for text in texts:
-        parent, _, child = text.replace("->", ">").replace("→", ">").partition(">")
-        arcs[np.ix_(matching(parent.strip(), text), matching(child.strip(), text))] = True
+        arcs[np.ix_(*(matching(name, text) for name in _ends(text)))] = True
     np.fill_diagonal(arcs, False)
     return arcs
 

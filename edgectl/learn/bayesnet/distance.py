@@ -18,28 +18,51 @@ class _Sorted:
     order: NDArray[np.intp]
     ranks: NDArray[np.intp]
     distances: Floats  # For each row, the sum of its distances to all rows.
+    total: float  # Of `distances`.
 
 
 def distance_correlation(first: ArrayLike, second: ArrayLike) -> float:
     """From 0, for independent variables only, to 1 for a straight line. A constant gives 0."""
-    columns = [_sort(first), _sort(second)]
-    if len(columns[0].values) != len(columns[1].values):
+    x, y = _sort(first), _sort(second)
+    if len(x.values) != len(y.values):
         raise ValueError("both variables need the same number of values")
-    return sqrt(max(_squared_correlations(columns, unbiased=False)[0, 1], 0.0))
+    return sqrt(max(_scaled(_covariance(x, y), _covariance(x, x), _covariance(y, y)), 0.0))
 
 
-def dependence(rows: NDArray[np.floating]) -> tuple[Floats, Floats]:
-    """For all pairs of columns: the bias-corrected distance correlation, and the p-value of independence.
+class Screen:
+    """Tests of independence between columns, each worked out when it is first asked for.
 
-    The test is the chi-square bound on n times the corrected statistic, which needs no permutations and
-    errs on the side of independence.
+    The test is the chi-square bound on n times the bias-corrected statistic, which needs no permutations
+    and errs on the side of independence.
     """
-    count, width = rows.shape
-    if count < 4:
-        return np.eye(width), 1 - np.eye(width)
-    squared = _squared_correlations([_sort(column) for column in rows.T], unbiased=True)
-    p_values = np.vectorize(erfc)(np.sqrt(np.maximum(count * squared + 1, 0) / 2))
-    return np.sqrt(squared.clip(0, 1)), p_values
+
+    def __init__(self, rows: NDArray[np.floating], confidence: float) -> None:
+        self.count, self.level = len(rows), 1 - confidence
+        self._columns = [_sort(column) for column in rows.T]
+        self._covariances: dict[tuple[int, int], float] = {}
+
+    def correlation(self, first: int, second: int) -> float:
+        return sqrt(min(max(self._squared(first, second), 0.0), 1.0))
+
+    def p_value(self, first: int, second: int) -> float:
+        return erfc(sqrt(max(self.count * self._squared(first, second) + 1, 0) / 2))
+
+    def dependent(self, first: int, second: int) -> bool:
+        return self.p_value(first, second) < self.level
+
+    def _squared(self, first: int, second: int) -> float:
+        if self.count < 4:
+            return 0.0
+        pairs = (min(first, second), max(first, second)), (first, first), (second, second)
+        for i, j in pairs:
+            if (i, j) not in self._covariances:
+                self._covariances[i, j] = _covariance(self._columns[i], self._columns[j], unbiased=True)
+        return _scaled(*(self._covariances[pair] for pair in pairs))
+
+
+def _scaled(covariance: float, first_variance: float, second_variance: float) -> float:
+    scale = sqrt(max(first_variance, 0.0)) * sqrt(max(second_variance, 0.0))
+    return covariance / scale if scale else 0.0
 
 
 def _sort(column: ArrayLike) -> _Sorted:
@@ -49,27 +72,18 @@ def _sort(column: ArrayLike) -> _Sorted:
     order = np.argsort(values)
     # The sums below cancel, and keep their digits only if the values lie around zero.
     values = values - values[order[len(order) // 2]]
-    return _Sorted(values, order, *_ranks_and_distances(values, order))
+    ranks, distances = _ranks_and_distances(values, order)
+    return _Sorted(values, order, ranks, distances, float(distances.sum()))
 
 
-def _squared_correlations(columns: list[_Sorted], unbiased: bool) -> Floats:
-    covariances = np.empty((len(columns), len(columns)))
-    for i, first in enumerate(columns):
-        for j, second in enumerate(columns[: i + 1]):
-            covariances[i, j] = covariances[j, i] = _covariance(first, second, unbiased)
-    scale = np.sqrt(np.diag(covariances).clip(0))
-    scale[scale == 0] = np.inf
-    return covariances / np.outer(scale, scale)
-
-
-def _covariance(first: _Sorted, second: _Sorted, unbiased: bool) -> float:
+def _covariance(first: _Sorted, second: _Sorted, unbiased: bool = False) -> float:
     n = len(first.values)
     if first is second:
-        products = 2 * n * n * float(first.values.var())
+        products = 2 * (n * float(first.values @ first.values) - float(first.values.sum()) ** 2)
     else:
         products = _sum_of_products(first.values, first.order, second.values, second.ranks, second.distances)
     rows = float(first.distances @ second.distances)
-    totals = float(first.distances.sum() * second.distances.sum())
+    totals = first.total * second.total
     if unbiased:
         return (products - 2 * rows / (n - 2) + totals / ((n - 1) * (n - 2))) / (n * (n - 3))
     return (products - 2 * rows / n + totals / n**2) / n**2

@@ -1,5 +1,6 @@
 """A learned network as a model of its targets, and what it has to say: arcs, influences and spreads."""
 
+from itertools import combinations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -82,19 +83,20 @@ class NetworkFit(Fit):
 
         network = self.network
         page.section("Network")
-        pairs = len(self.names) * (len(self.names) - 1) // 2
+        pairs = list(combinations(range(len(self.names)), 2))
+        dependent = [pair for pair in pairs if network.screen.dependent(*pair)]
         page.facts(
             {
                 "Nodes": len(self.names),
                 "Arcs": int(network.arcs.sum()),
-                "Pairs found dependent": f"{network.screened.sum() // 2} of {pairs}",
+                "Pairs found dependent": f"{len(dependent)} of {len(pairs)}",
                 "Rows, with earlier updates": network.evidence.count,
             }
         )
         draw_network(page, self.names, network.weights, len(self.targets))
         with page.folded("Every arc"):
             page.table(["From", "To", "Standardised weight", "Distance correlation"], self._arc_rows())
-        if curved := self._curved_pairs():
+        if curved := self._curved_pairs(dependent):
             caption = "Pairs whose dependence is not a straight line, which this network cannot use"
             page.table(["Column", "Column", "Distance correlation", "Pearson correlation"], curved, caption)
         page.section("Influences")
@@ -131,14 +133,14 @@ class NetworkFit(Fit):
         }
 
     def _arc_rows(self) -> list[list[Any]]:
-        weights, strength = self.network.weights, self.network.distance_correlation
+        weights, strength = self.network.weights, self.network.screen.correlation
         return [
-            [self.names[parent], self.names[child], weights[parent, child], strength[parent, child]]
+            [self.names[parent], self.names[child], weights[parent, child], strength(parent, child)]
             for parent, child in np.argwhere(self.network.arcs)
         ]
 
-    def _curved_pairs(self) -> list[list[Any]]:
-        strength, pearson = self.network.distance_correlation, self.network.evidence.correlation
-        pairs = np.argwhere(np.triu(self.network.screened & (strength - np.abs(pearson) > CURVED_EXCESS)))
-        rows = [[self.names[i], self.names[j], strength[i, j], pearson[i, j]] for i, j in pairs]
-        return sorted(rows, key=lambda row: abs(row[3]) - row[2])[:10]
+    def _curved_pairs(self, pairs: list[tuple[int, int]]) -> list[tuple[str, str, float, float]]:
+        strength, pearson = self.network.screen.correlation, self.network.evidence.correlation
+        rows = [(self.names[i], self.names[j], strength(i, j), pearson[i, j]) for i, j in pairs]
+        curved = [row for row in rows if row[2] - abs(row[3]) > CURVED_EXCESS]
+        return sorted(curved, key=lambda row: abs(row[3]) - row[2])[:10]

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from math import log
 from statistics import NormalDist
 
 import numpy as np
 
-from edgectl.learn.bayesnet.distance import dependence
+from edgectl.learn.bayesnet.distance import Screen
 from edgectl.learn.bayesnet.evidence import Evidence
 from edgectl.learn.bayesnet.search import EXPLAINED, Floats, Graph, hill_climb, max_min_skeleton, reorder
 
@@ -26,10 +27,20 @@ class Prediction:
 class Network:
     evidence: Evidence
     arcs: Graph  # [parent, child], as are the weights.
-    weights: Floats  # Between standardised nodes.
-    noise: Floats  # The share of each node's variance that its parents leave.
-    distance_correlation: Floats
-    screened: Graph  # The pairs that the distance test found dependent.
+    screen: Screen
+
+    @cached_property
+    def weights(self) -> Floats:
+        """Between standardised nodes, by maximum likelihood: each node's least squares on its parents."""
+        correlation, weights = self.evidence.correlation, np.zeros(self.arcs.shape)
+        for node, parents in enumerate(self.arcs.T):
+            weights[parents, node] = _regress(correlation, node, np.flatnonzero(parents).tolist())
+        return weights
+
+    @property
+    def noise(self) -> Floats:
+        """The share of each node's variance that its parents leave."""
+        return np.maximum(1 - (self.weights * self.evidence.correlation).sum(axis=0), EXPLAINED)
 
     def predict(self, node: int, given: Sequence[int]) -> Prediction:
         """The node's distribution given other nodes, be they parents, children or further off."""
@@ -53,7 +64,7 @@ def learn_network(
     confidence: float = 0.95,
     refine: bool = True,
 ) -> Network:
-    """Screen pairs by distance covariance, climb within the max-min skeleton, refine, and fit.
+    """Screen pairs by distance covariance, climb within the max-min skeleton, and refine.
 
     The refinement may join pairs that the screen left out: where feedback cancels an effect, cause and
     effect look independent until the other causes are known.
@@ -62,22 +73,13 @@ def learn_network(
     pairs = ~np.eye(len(correlation), dtype=bool)
     required = np.zeros_like(pairs) if required is None else required
     allowed = pairs if forbidden is None else pairs & ~forbidden
-    strength, p_values = dependence(evidence.sample)
-    screened = pairs & (p_values < 1 - confidence)
-    skeleton = max_min_skeleton(correlation, screened, count, NormalDist().inv_cdf((1 + confidence) / 2))
+    screen, critical_z = Screen(evidence.sample, confidence), NormalDist().inv_cdf((1 + confidence) / 2)
+    skeleton = max_min_skeleton(correlation, screen.dependent, count, critical_z)
     arcs = hill_climb(correlation, allowed & skeleton, required, log(count) / count)
     if refine:
         # No test guards these arcs, so each also pays for having been picked from many (the extended BIC).
         arcs = reorder(correlation, arcs, allowed, required, (log(count) + 2 * log(len(pairs))) / count)
-    return Network(evidence, arcs, *_fit(correlation, arcs), strength, screened)
-
-
-def _fit(correlation: Floats, arcs: Graph) -> tuple[Floats, Floats]:
-    """Maximum likelihood: each node's least squares on its parents."""
-    weights = np.zeros_like(correlation)
-    for node, column in enumerate(arcs.T):
-        weights[column, node] = _regress(correlation, node, np.flatnonzero(column).tolist())
-    return weights, np.maximum(1 - (weights * correlation).sum(axis=0), EXPLAINED)
+    return Network(evidence, arcs, screen)
 
 
 def _regress(covariance: Floats, node: int, given: list[int]) -> Floats:

@@ -5,6 +5,7 @@ does not notice edits across files. They are plain loops on arrays that their ca
 expressions would take numba many seconds to compile on first use.
 """
 
+from collections.abc import Callable
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Graph = NDArray[np.bool_]
 Nodes = NDArray[np.intp]
+PairTest = Callable[[int, int], bool]
 
 # A variable with less than this share of its variance left is a copy of those it was regressed on.
 EXPLAINED = 1e-10
@@ -74,94 +76,118 @@ def _cost(left: float, parent_count: int, penalty: float) -> float:
 
 @kernel
 def _weaken(
-    correlation: Floats, factor: Floats, left: Floats, given: Graph, node: int, count: int, strength: Floats
+    correlation: Floats,
+    factor: Floats,
+    left: Floats,
+    given: Graph,
+    node: int,
+    count: int,
+    critical_z: float,
+    strength: Floats,
 ) -> None:
-    """Lower each variable's association with the node to its Fisher z under this conditioning set."""
+    """Lower each variable's association with the node to its Fisher z given these, or 0 if not significant."""
     depth = _given(correlation, factor, left, given)
     for other in range(len(left)):
         if strength[other] > 0 and not given[other]:
             partial = np.sqrt(_partial_squared(correlation, factor, left, depth, node, other))
             z = np.arctanh(min(partial, 1 - EXPLAINED)) * np.sqrt(max(count - depth - 3, 0))
-            strength[other] = min(strength[other], z)
+            strength[other] = min(strength[other], z) if z > critical_z else 0.0
 
 
-def _neighbours(correlation: Floats, node: int, candidates: Graph, count: int, critical_z: float) -> Graph:
+def _neighbours(correlation: Floats, node: int, dependent: PairTest, count: int, critical_z: float) -> Graph:
     """Max-min parents and children, with conditioning sets of up to three.
 
     Each round admits the variable whose weakest association is strongest. Members go on being tested
-    against later members, which is the backward phase.
+    against later members, which is the backward phase. The costly `dependent` is asked only about a variable
+    that is about to be admitted, which gives the same members as asking about all of them first.
     """
     width = len(correlation)
     factor, left, given = np.empty((3, width)), np.empty(width), np.zeros(width, bool)
-    strength, waiting, members = np.where(candidates, np.inf, 0.0), candidates.copy(), list[int]()
-    _weaken(correlation, factor, left, given, node, count, strength)
-    while (
-        len(members) < MOST_NEIGHBOURS_TESTED
-        and (offers := np.where(waiting, strength, 0)).max() > critical_z
-    ):
-        members.append(int(offers.argmax()))
-        waiting[members[-1]] = False
-        for first, second in combinations_with_replacement(members, 2):
-            given[:] = False
-            given[members[-1]] = given[first] = given[second] = True
-            _weaken(correlation, factor, left, given, node, count, strength)
-    return strength > critical_z
+    waiting, members = np.arange(width) != node, list[int]()
+    strength = np.where(waiting, np.inf, 0.0)
+    _weaken(correlation, factor, left, given, node, count, critical_z, strength)
+    while (offers := strength * waiting)[best := int(offers.argmax())] > 0:
+        waiting[best] = False
+        if not dependent(node, best):
+            strength[best] = 0.0
+        elif len(members) < MOST_NEIGHBOURS_TESTED:
+            members.append(best)
+            for first, second in combinations_with_replacement(members, 2):
+                given[best] = given[first] = given[second] = True
+                _weaken(correlation, factor, left, given, node, count, critical_z, strength)
+                given[first] = given[second] = False
+    return strength > 0
 
 
-def max_min_skeleton(correlation: Floats, candidates: Graph, count: int, critical_z: float) -> Graph:
-    """The candidate pairs that no small set of other variables separates, seen from both ends."""
-    found = np.array(
-        [_neighbours(correlation, node, row, count, critical_z) for node, row in enumerate(candidates)]
-    )
+def max_min_skeleton(correlation: Floats, dependent: PairTest, count: int, critical_z: float) -> Graph:
+    """The dependent pairs that no small set of other variables separates, seen from both ends."""
+    nodes = range(len(correlation))
+    found = np.array([_neighbours(correlation, node, dependent, count, critical_z) for node in nodes])
     return found & found.T
 
 
-def _toggle_gains(correlation: Floats, parents: Graph, node: int, penalty: float) -> Floats:
-    """What the score gains if each variable joins this node's parents, or leaves them."""
-    factor, left = np.empty_like(correlation), np.empty(len(correlation))
+@kernel
+def _toggle_gains(correlation: Floats, parents: Graph, node: int, penalty: float, gains: Floats) -> None:
+    """Fill in what the score gains if each variable joins this node's parents, or leaves them."""
+    width = len(correlation)
+    factor, left = np.empty((width, width)), np.empty(width)
     depth = _given(correlation, factor, left, parents)
     present = _cost(left[node], depth, penalty)
-    shared = correlation[node] - factor[:depth, node] @ factor[:depth]
-    after = left[node] - shared**2 / np.where(left > EXPLAINED, left, np.inf)
-    gains = present - np.log(np.maximum(after, EXPLAINED)) - penalty * (depth + 1)
-    for other in np.flatnonzero(parents):
-        rest = parents.copy()
-        rest[other] = False
-        _given(correlation, factor, left, rest)
-        gains[other] = present - _cost(left[node], depth - 1, penalty)
-    return gains
+    for other in range(width):
+        share = _partial_squared(correlation, factor, left, depth, node, other)
+        gains[other] = present - _cost(left[node] * (1 - share), depth + 1, penalty)
+    for other in range(width):
+        if parents[other]:
+            parents[other] = False
+            _given(correlation, factor, left, parents)
+            gains[other] = present - _cost(left[node], depth - 1, penalty)
+            parents[other] = True
 
 
+@kernel
 def descendants(arcs: Graph) -> Graph:
-    """`[a, b]` is true where a path of arcs leads from a to b."""
-    reach = arcs.astype(np.float32)
-    while not np.array_equal(longer := np.minimum(reach + reach @ reach, 1), reach):
-        reach = longer
-    return reach > 0
+    """`[a, b]` is true where a path of arcs leads from a to b. Warshall's algorithm."""
+    reach = arcs.copy()
+    for middle in range(len(reach)):
+        for start in range(len(reach)):
+            if reach[start, middle]:
+                for end in range(len(reach)):
+                    reach[start, end] |= reach[middle, end]
+    return reach
+
+
+@kernel
+def _best_move(gains: Floats, parents: Graph, may_have: Graph, must_have: Graph) -> tuple[int, int, bool]:
+    """The child and parent of the arc to add, drop or turn, and whether to turn it; -1 if nothing gains."""
+    ancestors, best, move = descendants(parents), 0.0, (-1, -1, False)
+    for child in range(len(gains)):
+        for parent in range(len(gains)):
+            gain, is_free = gains[child, parent], parents[child, parent] and not must_have[child, parent]
+            can_add = may_have[child, parent] and not parents[child, parent] and not ancestors[parent, child]
+            if (is_free or can_add) and gain > best + TIE:
+                best, move = gain, (child, parent, False)
+            if is_free and may_have[parent, child] and gain + gains[parent, child] > best + TIE:
+                detour = False
+                for other in range(len(gains)):
+                    detour |= parents[child, other] and ancestors[other, parent]
+                if not detour:
+                    best, move = gain + gains[parent, child], (child, parent, True)
+    return move
 
 
 def hill_climb(correlation: Floats, allowed: Graph, required: Graph, penalty: float) -> Graph:
     """From the required arcs, add, drop or turn the one arc that gains most, until none gains."""
-    arcs, gains = required.copy(), np.empty(required.shape)
-    changed = list(range(len(arcs)))
+    may_have, must_have, parents = allowed.T.copy(), required.T.copy(), required.T.copy()
+    gains, changed = np.empty(parents.shape), list(range(len(parents)))
     while True:
         for node in changed:
-            gains[:, node] = _toggle_gains(correlation, arcs[:, node].copy(), node, penalty)
-        reach = descendants(arcs)
-        detour = arcs.astype(np.float32) @ reach.astype(np.float32) > 0
-        free = arcs & ~required
-        moves = np.stack(
-            [
-                np.where(free | (allowed & ~arcs & ~reach.T), gains, 0),
-                np.where(free & allowed.T & ~detour, gains + gains.T, 0),
-            ]
-        )
-        if moves.max() <= TIE:
-            return arcs
-        turn, parent, child = np.unravel_index(np.argmax(moves > moves.max() - TIE), moves.shape)
-        arcs[parent, child] ^= True
-        arcs[child, parent] = turn
-        changed = [int(parent), int(child)]
+            _toggle_gains(correlation, parents[node], node, penalty, gains[node])
+        child, parent, turn = _best_move(gains, parents, may_have, must_have)
+        if child < 0:
+            return parents.T.copy()
+        parents[child, parent] ^= True
+        parents[parent, child] = turn
+        changed = [child, parent]
 
 
 @kernel
@@ -260,22 +286,22 @@ def _place_costs(
     the node may ever have, and an empty last row to work in.
     """
     width = len(correlation)
-    factor, costs, passed = np.empty((width, width)), np.empty(width), 0.0
-    mine = offered[width]
-    for place in range(width):
-        costs[place] = passed + _best_parents(
-            correlation, factor, node, mine, must_have[node], penalty, parents
-        )
-        if place < width - 1:
-            other = others[place]
-            theirs, needed = offered[other], must_have[other]
+    factor, costs, mine = np.empty((width, width)), np.empty(width), offered[width]
+    own, passed = _best_parents(correlation, factor, node, mine, must_have[node], penalty, parents), 0.0
+    costs[0] = own
+    for place, other in enumerate(others):
+        theirs, needed = offered[other], must_have[other]
+        if theirs[node]:
             with_node = _best_parents(correlation, factor, other, theirs, needed, penalty, parents)
             if parents[node]:
                 theirs[node] = False
                 passed += (
                     _best_parents(correlation, factor, other, theirs, needed, penalty, parents) - with_node
                 )
-            mine[other] = offered[node, other]
+        if offered[node, other]:
+            mine[other] = True
+            own = _best_parents(correlation, factor, node, mine, must_have[node], penalty, parents)
+        costs[place + 1] = passed + own
     return costs
 
 
@@ -283,15 +309,16 @@ def _moved(
     correlation: Floats, order: Nodes, node: int, may_have: Graph, must_have: Graph, penalty: float
 ) -> Nodes:
     """The order with one node in its best place, after its required parents and before such children."""
-    others, now = order[order != node], np.argmax(order == node)
-    places = np.argsort(np.r_[node, others])
+    others = order[order != node]
+    places = np.concatenate([[node], others]).argsort()
     offered = np.vstack([may_have & (places < places[:, None]), np.zeros_like(may_have[0])])
     offered[node] = may_have[node]
     costs = _place_costs(correlation, others, node, offered, must_have, penalty, np.zeros_like(may_have[0]))
     costs[: places[must_have[node]].max(initial=0)] = np.inf
     costs[places[must_have[:, node]].min(initial=len(order)) :] = np.inf
-    best = costs <= costs.min() + TIE
-    return order if best[now] else np.insert(others, best.argmax(), node)
+    # Of equal places the last, not the present one: drifting along a plateau finds ways down from it.
+    place = np.flatnonzero(costs <= costs.min() + TIE)[-1]
+    return np.concatenate([others[:place], [node], others[place:]])
 
 
 def reorder(correlation: Floats, start: Graph, allowed: Graph, required: Graph, penalty: float) -> Graph:
@@ -300,7 +327,10 @@ def reorder(correlation: Floats, start: Graph, allowed: Graph, required: Graph, 
     One such move turns many arcs at once, which frees a hill climb that set out the wrong way round and
     paid for it with false arcs.
     """
-    may_have, must_have = allowed.T.copy(), required.T.copy()
+    may_have, must_have = (
+        np.ascontiguousarray(allowed.T & _near(correlation, start, penalty)),
+        required.T.copy(),
+    )
     order = np.argsort(descendants(start).sum(axis=0), kind="stable")
     best, best_cost = start, network_cost(correlation, start, penalty)
     while True:
@@ -311,6 +341,14 @@ def reorder(correlation: Floats, start: Graph, allowed: Graph, required: Graph, 
         if cost > best_cost - TIE:
             return best
         best, best_cost = arcs, cost
+
+
+def _near(correlation: Floats, arcs: Graph, penalty: float) -> Graph:
+    """The pairs worth trying: at most two links apart, where a link is an arc or helps a prediction."""
+    others = ~np.eye(len(arcs), dtype=bool)
+    near = arcs | [best_predictors(correlation, node, row, penalty / 2) for node, row in enumerate(others)]
+    links = (near | near.T | ~others).astype(np.float32)
+    return (links @ links > 0) & others
 
 
 def _arcs_of_order(

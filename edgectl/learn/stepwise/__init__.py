@@ -22,7 +22,7 @@ class Stepwise(PredictorMethod):
     """An input enters if its p-value is at most this. 1 takes every input."""
     remove: float | None = Field(None, gt=0, le=1)
     """An input leaves again if its p-value rises above this. Default: the same as --enter."""
-    keep: tuple[str, ...] = ()
+    force: tuple[str, ...] = ()
     """Inputs that stay whatever their p-value, such as one to solve for."""
 
     @model_validator(mode="after")
@@ -35,10 +35,10 @@ class Stepwise(PredictorMethod):
         terms = _terms(samples)
         groups = _groups(samples.layout, terms)
         names = list(groups)
-        for name in self.keep:
+        for name in self.force:
             if name not in groups:
-                raise InputError(f"--keep: {name!r} is not one of the inputs, {', '.join(names[:30])}")
-        kept = [place for place, name in enumerate(names) if name in self.keep]
+                raise InputError(f"--force: {name!r} is not one of the inputs, {', '.join(names[:30])}")
+        kept = [place for place, name in enumerate(names) if name in self.force]
         needed = sum(len(groups[names[place]]) for place in kept) + 2
         if len(samples) < needed:
             raise InputError(f"this regression needs {needed} rows, and there are {len(samples)} to fit on")
