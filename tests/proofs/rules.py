@@ -1,0 +1,249 @@
+"""The rules for an output, written again from their description. It imports nothing from the controller.
+
+A `Watch` is told what the field showed, what was commanded, and what the daemon then reported and wrote.
+It works out for itself which modes and values were allowed.
+"""
+
+from collections import Counter, deque
+from math import inf, isfinite, isnan, nan
+from typing import NamedTuple
+
+from tests.proofs.design import CYCLE_S, HOLD_TRIPS_TO, INTERLOCKS, STALE_AFTER_S, TIMEOUT_S
+
+START_GRACE_S = max(STALE_AFTER_S, 3 * CYCLE_S + TIMEOUT_S)
+SLACK = 1e-6
+
+
+class BrokenRuleError(AssertionError):
+    def __init__(self, rule, detail):
+        super().__init__(f"{rule}: {detail}")
+        self.rule = rule
+
+
+def require(condition, rule, *details):
+    if not condition:
+        raise BrokenRuleError(rule, " ".join(map(str, details)))
+
+
+class Seen(NamedTuple):
+    """One output in one cycle."""
+
+    time_s: float
+    readings: dict  # NaN where not good.
+    known: float  # What its device was last known to hold.
+    acknowledged: bool  # That is a write on the present connection, not a reading.
+    failing: bool
+    mode: str
+    demand: float
+
+
+class Timer:
+    """How long something has been true without a break; negative while it is not."""
+
+    since_s = None
+
+    def run(self, is_true, time_s):
+        self.since_s = None if not is_true else time_s if self.since_s is None else self.since_s
+        return time_s - self.since_s if is_true else -inf
+
+
+class Watch:
+    def __init__(self, valve, seen_counts: Counter):
+        self.valve = valve
+        self.counts = seen_counts
+        self.latest = deque(maxlen=8)
+        self.mode = valve.start
+        self.resumes_to = {None}  # Several only where a crash has left it open.
+        self.permitted = valve.permit is None
+        self.recorded = valve.start == "shadow"  # Until its arming is on disk, it need not be written.
+        self.on_disk = {self._durable()}  # Every state that a crash now could leave.
+        self._begin_run()
+
+    def _begin_run(self):
+        self.grace_until_s = self.last_time_s = None
+        self.last_demand = nan
+        self.moved = False  # Written since it became live, so that a crash must not leave it there.
+        self._afresh()
+
+    def _afresh(self):
+        self.must_trip, self.may_trip, self.must_resume, self.may_resume = (Timer() for _ in range(4))
+        self.target = None  # In manual.
+        self.idle_cycles = 0
+
+    def _durable(self):
+        return self.mode, frozenset(self.resumes_to), self.permitted
+
+    def _require(self, condition, rule, detail=""):
+        if not condition:
+            story = "\n".join(map(str, self.latest))
+            raise BrokenRuleError(rule, f"{self.valve}\n{story}\nIt should be in {self.mode}. {detail}")
+
+    def disk_is_current(self):
+        self.on_disk, self.recorded = {self._durable()}, True
+
+    def reloaded(self, valve):
+        self.valve = valve
+        if self.must_trip.since_s is None:
+            self.grace_until_s = None
+
+    def cycle(self, seen, commands):
+        """`commands` are (verb, value, accepted), for this output."""
+        valve, readings = self.valve, seen.readings
+        self.latest.append((seen, *commands))
+        if self.grace_until_s is None:
+            self.grace_until_s = seen.time_s + START_GRACE_S
+        permitted = valve.permit is None or abs(readings[valve.permit]) > 0
+        guarded = readings[valve.interlock] if valve.interlock else -inf
+        self.tripping, self.blind = guarded > INTERLOCKS.get(valve.interlock, inf), isnan(guarded)
+        self.wish = valve.wish(readings)
+        self.readback = readings[valve.readback] if valve.readback else seen.known
+        for command in commands:
+            self._obey(seen, *command)
+        if permitted != self.permitted:
+            self.permitted, self.moved = permitted, False
+            self._afresh()
+
+        if self.mode == "shadow" or not permitted:
+            self._require(isnan(seen.demand), "nothing is written in shadow or without a permit")
+            self._require(seen.mode == self.mode, "a mode changes only for a reason")
+            self.counts["cycles unarmed"] += 1
+        else:
+            self._check_mode(seen)
+            self._require(not abs(seen.demand) == inf, "only numbers are written")
+            (self._check_safe if self.mode == "safe" else self._check_move)(seen)
+            self.moved |= not isnan(seen.demand)
+        self.last_demand, self.last_time_s = seen.demand, seen.time_s
+        self.on_disk.add(self._durable())
+
+    def _has_fault(self, seen, mode):
+        return self.blind or seen.failing or (mode == "auto" and self.wish is not None and isnan(self.wish))
+
+    def _obey(self, seen, verb, value, accepted):
+        self.counts["commands accepted" if accepted else "commands refused"] += 1
+        if verb == "set":
+            valid = self.mode == "manual" and self.valve.low <= value <= self.valve.high
+            self._require(valid or not accepted, "a value is set only in manual and within limits")
+            self.target = value if accepted else self.target
+            return
+        moving = value in ("auto", "manual") and value != self.mode
+        barred = (self.tripping or self._has_fault(seen, value)) if moving else (value, self.mode) == ("safe", "shadow")
+        self._require(not (accepted and barred), "a mode is refused while its cause stands")
+        doubtful = moving and isnan(self.readback)
+        self._require(accepted or barred or doubtful, "a mode is granted when nothing bars it")
+        if accepted:
+            self.resumes_to = {None}
+            if value != self.mode:
+                self.recorded &= self.mode != "shadow"
+                self.moved &= value != "shadow"
+                self.mode = value
+                self._afresh()
+
+    def _check_mode(self, seen):
+        if self.mode == "safe":
+            self._check_resuming(seen)
+            return
+        time_s, delay_s, fault = seen.time_s, self.valve.fault_delay_s, self._has_fault(seen, self.mode)
+        counting = fault and self.recorded and (self.must_trip.since_s or time_s >= self.grace_until_s)
+        overdue = self.must_trip.run(counting, time_s) >= delay_s - SLACK / 2
+        allowed = self.may_trip.run(fault or isnan(self.readback), time_s) >= delay_s - 2 * SLACK
+        if seen.mode == self.mode:
+            self._require(not (self.tripping and self.recorded), "an interlock trips at once")
+            self._require(not overdue, "a fault trips after fault_delay")
+            return
+        self._require(seen.mode == "safe", "a mode changes only for a reason")
+        self._require(self.tripping or allowed, "nothing trips early or without a cause")
+        self.counts["trips by an interlock" if self.tripping else "trips by a fault"] += 1
+        self.mode, self.resumes_to = "safe", {None if self.valve.recovery_delay_s is None else self.mode}
+        self._afresh()
+
+    def _check_resuming(self, seen):
+        delay_s = self.valve.recovery_delay_s
+        modes = self.resumes_to - {None}
+        clear = [not self.tripping and not self._has_fault(seen, mode) for mode in modes]
+        clear_for_s = self.may_resume.run(any(clear), seen.time_s)
+        certain = clear == [True] and None not in self.resumes_to and self.recorded and not isnan(self.readback)
+        certain_for_s = self.must_resume.run(certain, seen.time_s)
+        if seen.mode == "safe":
+            self._require(not (certain and certain_for_s >= delay_s), "a trip that may resume does")
+            return
+        rule = "only a trip resumes, to its earlier mode, after recovery_delay"
+        self._require(seen.mode in modes and clear_for_s >= delay_s - 2 * SLACK, rule)
+        self.counts["resumes"] += 1
+        self.mode, self.resumes_to = seen.mode, {None}
+        self._afresh()
+
+    def _check_safe(self, seen):
+        demand, safe = seen.demand, self.valve.safe
+        if isnan(demand) and not self.recorded:
+            return
+        if safe != "hold" or self.tripping:
+            self._require(demand == (HOLD_TRIPS_TO if safe == "hold" else safe), "safe writes the safe value")
+        else:
+            held = (seen.known, self.readback, HOLD_TRIPS_TO if self.valve.interlock else nan)
+            self._require(isnan(demand) or demand in held, "hold repeats what the device has")
+
+    def _check_move(self, seen):
+        valve, demand = self.valve, seen.demand
+        held = self.blind or (self.mode == "auto" and self.wish is not None and isnan(self.wish))
+        # Its own last demand says where the valve is only if the device has not been lost since.
+        starts = [self.last_demand, seen.known] if seen.acknowledged and not isnan(self.last_demand) else []
+        starts = starts or ([] if isnan(self.readback) else [self.readback])
+        idle = isnan(demand) and starts and self.recorded and not held
+        self.idle_cycles = self.idle_cycles + 1 if idle else 0
+        if isnan(demand):
+            self._require(self.idle_cycles < 3, "an output without a fault is written")
+            return
+        self._require(starts, "without a read-back only safe is written")
+        if held:
+            self._require(demand in starts, "a fault holds the last value")
+            return
+        elapsed_s = CYCLE_S if self.last_time_s is None else seen.time_s - self.last_time_s
+        reach = (valve.max_rate or inf) * elapsed_s + SLACK
+        starts = [start for start in starts if abs(demand - start) <= reach]
+        self._require(starts, "no move is faster than max_rate")
+        # A valve that is found beyond a limit, as at its safe value, comes back at its rate.
+        inside = valve.low <= demand <= valve.high
+        returning = any(start < demand < valve.low or start > demand > valve.high for start in starts)
+        self._require(inside or returning, "no move leaves the limits")
+        self._check_aim(seen, starts)
+        self.counts[f"moves in {self.mode}"] += 1
+
+    def _check_aim(self, seen, starts):
+        valve, demand = self.valve, seen.demand
+        targets = [self.wish] if self.mode == "auto" else starts if self.target is None else [self.target]
+        if targets == [None]:
+            return
+        step = (valve.max_rate or inf) * CYCLE_S - SLACK
+        for target in targets:
+            aim = min(max(target, valve.low), valve.high)
+            if demand == aim or any(start + step <= demand < aim or start - step >= demand > aim for start in starts):
+                self.target = target if self.mode == "manual" else None
+                return
+        self._require(False, "a valve goes where it is told")
+
+    def made_safe(self, demand, *, crashed):
+        """What a stop, or `edgectl safe` after a crash, wrote to it; None for nothing."""
+        states = self.on_disk if crashed else {self._durable()}
+        live = [mode != "shadow" and permitted for mode, _, permitted in states]
+        if demand is not None:
+            self._require(any(live), "nothing is written in shadow or without a permit", demand)
+            self._require(isfinite(demand) and self.valve.safe != "hold", "hold writes nothing at a stop", demand)
+            self.counts["safe values at a stop or crash"] += 1
+        elif self.valve.safe != "hold":
+            due = self.moved or (all(live) and self.recorded)
+            self._require(not due, "a stop or a crash leaves every armed output safe", sorted(map(str, states)))
+
+    def restarted(self, mode, may_be_auto, must_be_auto):
+        fitting = []
+        for old, resumes_to, permitted in self.on_disk:
+            if old == "auto" and mode == "safe" and not must_be_auto:
+                fitting.append(({None}, permitted))
+            elif old == mode and (mode != "auto" or may_be_auto):
+                kept = resumes_to if may_be_auto else resumes_to - {"auto"}
+                fitting.append((kept | ({None} if "auto" in resumes_to and not must_be_auto else set()), permitted))
+        self._require(fitting, "a restart keeps modes, and auto only within resume_within", (mode, self.on_disk))
+        self.mode, self.resumes_to = mode, set().union(*(modes for modes, _ in fitting))
+        self.permitted = any(permitted for _, permitted in fitting)
+        self.recorded = True
+        self.on_disk.add(self._durable())
+        self._begin_run()

@@ -1,0 +1,293 @@
+"""The real daemon in virtual time, under seeded faults, with every rule for outputs checked in every cycle.
+
+python -m tests.proofs.simulation --cycles 10000000
+"""
+
+import json
+import os
+import random
+import threading
+import time
+from collections import Counter
+from concurrent.futures import Future
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import MagicMock, patch
+
+import click
+
+from edgectl.core.frame import MODES
+from edgectl.errors import EdgectlError, InputError
+from edgectl.runtime.daemon import Daemon
+from edgectl.runtime.safe import write_safe
+from edgectl.runtime.state_file import FILE_NAME as STATE_FILE
+from firmware_io.quality import FAILING, WRITTEN
+from tests.journal.recording import edgectl
+from tests.proofs.design import CYCLE_S, ERRATIC_BLOCK, INPUT_DEVICES, RESUME_WITHIN_S, random_design
+from tests.proofs.mischief import Mischief
+from tests.proofs.rules import BrokenRuleError, Seen, Watch, require
+from tests.proofs.world import VirtualClock, VirtualDisk, VirtualScanner, World
+
+CRASHES_TO_TRIP = 3
+CHECKPOINT_AGE_S = 2.0  # A crash is dated by the last checkpoint, so it can seem this much longer ago.
+RECOVERY_CYCLES = 400
+
+
+class QuietLog:
+    dropped_lines = 0
+    __init__ = put = event = close = lambda *arguments, **fields: None
+
+
+class Simulation:
+    def __init__(self, folder, seed, counts):
+        self.random, self.counts = random.Random(seed), counts
+        self.design = random_design(f"simulation-{os.getpid()}", self.random)
+        self.world = World(self.design, self.random)
+        self.watches = [Watch(valve, counts) for valve in self.design.valves]
+        self.config_path, self.state_dir = folder / "plant.toml", folder / "plant.state"
+        self.config_path.write_text(self.design.toml())
+        (folder / "erratic.py").write_text(ERRATIC_BLOCK)
+        self.daemon = None
+        self.disks, self.answers = [], []
+        self.files = {}  # Nothing reads them while the daemon runs, so they are written when it has ended.
+        self.setpoint, self.setpoints_on_disk = self.design.setpoint, {self.design.setpoint}
+        self.crashes_in_a_row = 0
+        self.state_is_written = False
+        self.checkpointed = (None, 0.0)  # The boot and the time of the last checkpoint that reached the disk.
+
+    def patches(self):
+        """The daemon's edges. All that lies within them is the real thing, the journal included."""
+        world = self.world
+        replacements = {
+            "daemon.Scanner": self._scanner,
+            "safe.Scanner": self._scanner,
+            "daemon.Disk": self._disk,
+            "keeper.Disk": self._disk,
+            "keeper.monotonic": lambda: world.now_s,
+            "state_file.replace_file": self._replace_file,
+            "checkpoints.replace_file": self._replace_file,
+            "daemon.Log": QuietLog,
+            "daemon.realtime": MagicMock(),
+        }
+        return [patch(f"edgectl.runtime.{name}", new) for name, new in replacements.items()]
+
+    def _scanner(self, devices, inputs, outputs, *others, **options):
+        return VirtualScanner(self.world, inputs, outputs)
+
+    def _disk(self, name):
+        self.disks.append(VirtualDisk())
+        return self.disks[-1]
+
+    def _replace_file(self, path, data, *, sync):
+        works = self.world.now_s >= self.world.disk_fails_until_s
+        if path.name == STATE_FILE:
+            self.state_is_written = works
+        if not works:
+            raise OSError(5, "Input/output error")
+        if path.name != STATE_FILE:
+            self.checkpointed = (self.world.boot, self.world.now_s)
+        self.files[path] = data
+
+    def start(self):
+        self.disks.clear()
+        self.answers.clear()
+        daemon = Daemon(self.config_path, self.state_dir, clock=VirtualClock(self.world))
+        try:
+            daemon.start()
+        except BaseException:
+            daemon.close()
+            raise
+        self.daemon, self.last_cycle = daemon, None
+
+    def cycle(self):
+        daemon, world = self.daemon, self.world
+        daemon.cycle()
+        self._check(daemon.frame, daemon.result, daemon.scanner)
+        if world.now_s >= world.disk_stalls_until_s:
+            for one in self.disks:
+                one.wait()
+            if self.state_is_written:
+                self.disk_is_current()
+        daemon.rest()
+        self.counts["cycles"] += 1
+
+    def disk_is_current(self):
+        self.setpoints_on_disk = {self.setpoint}
+        for watch in self.watches:
+            watch.disk_is_current()
+
+    def _check(self, frame, result, scanner):
+        now_s, time_s = self.world.now_s, frame.time_s
+        if self.last_cycle:
+            drift_s = abs(time_s - self.last_cycle[1] - (now_s - self.last_cycle[0]))
+            require(drift_s <= CYCLE_S and time_s > self.last_cycle[1], "its time follows the monotonic clock")
+        self.last_cycle = (now_s, time_s)
+        commands = self._commands(frame.commands, result.refusals) if frame.commands else {}
+        readings = dict(zip(INPUT_DEVICES, scanner.values, strict=False))
+        facts = zip(scanner.values[len(readings) :], scanner.output_status, result.modes, scanner.demands, strict=True)
+        for watch, (known, status, mode, demand) in zip(self.watches, facts, strict=True):
+            seen = Seen(time_s, readings, known, status & WRITTEN, status & FAILING, MODES[mode], demand)
+            watch.cycle(seen, commands.get(watch.valve.name, ()))
+
+    def _commands(self, commands, refusals):
+        by_target = {}
+        for command, refusal in zip(commands, refusals, strict=True):
+            own = command.origin != "operator"
+            require(not own or set(command.targets.values()) == {"shadow"}, "the daemon only ever disarms")
+            for name, value in command.targets.items():
+                by_target.setdefault(name, []).append((command.verb, value, refusal is None))
+        for _, value, accepted in by_target.get("loop.setpoint", ()):
+            require(accepted == (20 <= value <= 40), "a setpoint is taken within its limits", value)
+            self.setpoint = value if accepted else self.setpoint
+            self.setpoints_on_disk.add(self.setpoint)
+        return by_target
+
+    def send(self, verb, targets=None):
+        answer = Future()
+        self.daemon.submit({"verb": verb, "targets": targets or {}}, "operator", answer)
+        self.answers = [*(one for one in self.answers if not one.done()), answer]
+        return answer
+
+    def signals(self):
+        answer = self.send("signals")
+        self.daemon.inbox.serve()
+        return answer.result(0)
+
+    def reload(self, design, text=None):
+        """`text` is a broken file in place of the design's."""
+        self.config_path.write_text(text or design.toml())
+        answer = self.send("reload")
+        while not answer.done():
+            self.daemon.inbox.serve()
+            for thread in threading.enumerate():
+                if thread.name == "reload":
+                    thread.join()
+        moved = [watch for watch, new in zip(self.watches, design.valves, strict=True) if new.address != watch.valve.address]
+        allowed = text is None and all(watch.mode == "shadow" for watch in moved)
+        require(answer.result()["ok"] == allowed, "a reload is refused if it is broken or moves an armed output", answer.result())
+        self.counts["reloads" if allowed else "reloads refused"] += 1
+        if allowed:
+            self.setpoint = self.setpoint if design.setpoint == self.design.setpoint else design.setpoint
+            self.setpoints_on_disk.add(self.setpoint)
+            self.design = design
+            for watch, valve in zip(self.watches, design.valves, strict=True):
+                watch.reloaded(valve)
+        self.config_path.write_text(self.design.toml())
+        require(self.signals()["values"]["loop.setpoint"] == self.setpoint, "only a changed file beats a setting")
+
+    def end(self, *, crash, power_cut=False):
+        daemon, world = self.daemon, self.world
+        self.daemon, world.flushed = None, {}
+        if crash:
+            for one in self.disks:
+                one.jobs.clear()
+        else:
+            with suppress(EdgectlError):  # It fails when a device does not answer.
+                daemon.stop()
+        daemon.close()
+        for path, data in self.files.items():
+            path.write_bytes(data)
+        if power_cut:
+            world.boot += 1
+            return
+        if crash:
+            write_safe(self.state_dir)
+        for watch in self.watches:
+            watch.made_safe(world.flushed.get(watch.valve.name), crashed=crash)
+            demand = world.flushed.get(watch.valve.name, watch.valve.safe)
+            require(demand == watch.valve.safe, "safe writes the safe value", watch.valve, demand)
+        if not crash and self.state_is_written:
+            self.disk_is_current()
+
+    def restart(self, downtime_s, *, crash, power_cut=False):
+        stopped_s = self.world.now_s
+        self.end(crash=crash, power_cut=power_cut)
+        self.crashes_in_a_row = self.crashes_in_a_row + 1 if crash or not self.state_is_written else 0
+        self.counts["power cuts" if power_cut else "crashes" if crash else "stops"] += 1
+        self.world.now_s += downtime_s
+        self.world.disk_fails_until_s = 0.0
+        self._try_to_abandon_an_output()
+        boot, checkpointed_s = self.checkpointed
+        may_be_auto = not power_cut and downtime_s < RESUME_WITHIN_S and self.crashes_in_a_row < CRASHES_TO_TRIP
+        lately = boot == self.world.boot and stopped_s - checkpointed_s <= CHECKPOINT_AGE_S
+        must_be_auto = may_be_auto and lately and downtime_s + CHECKPOINT_AGE_S < RESUME_WITHIN_S
+        self.start()
+        signals = self.signals()
+        for watch in self.watches:
+            watch.restarted(signals["modes"][watch.valve.name], may_be_auto, must_be_auto)
+        self.setpoint = signals["values"]["loop.setpoint"]
+        require(self.setpoint in self.setpoints_on_disk, "a restart keeps settings", self.setpoint)
+        self.disk_is_current()
+
+    def _try_to_abandon_an_output(self):
+        place = self.random.randrange(4 * len(self.watches))
+        if place < len(self.watches) and all(state[0] != "shadow" for state in self.watches[place].on_disk):
+            self.config_path.write_text(self.design.with_valve(place, address=200).toml())
+            with suppress(InputError):
+                self.start()
+            require(self.daemon is None, "a start is refused if it moves an armed output")
+            self.config_path.write_text(self.design.toml())
+
+    def demand_recovery(self):
+        """With the faults gone, an operator who asks for auto gets it, and the plant settles."""
+        self.world.calm_down()
+        for cycle in range(RECOVERY_CYCLES):
+            if cycle in (100, 150):
+                for valve in self.design.valves:
+                    self.send("mode", {valve.name: "auto"})
+            self.cycle()
+        status = self.send("status")
+        self.daemon.inbox.serve()
+        # The overrun alarm is meant to outlast its cause.
+        alarms = [alarm for alarm in status.result(0)["alarms"] if alarm["name"] != "overrun"]
+        standing = [alarm for alarm in alarms if alarm["state"] in ("active", "acknowledged")]
+        modes = {watch.mode for watch in self.watches}
+        require(modes == {"auto"} and not standing, "it recovers", modes, standing)
+        require(abs(self.world.level - self.setpoint) < 0.5, "it recovers", self.world.level, self.setpoint)
+        require(all(answer.done() for answer in self.answers), "every command is answered")
+        self.counts["recoveries"] += 1
+
+    def check_replay(self):
+        replay = edgectl("replay", self.config_path, "--json")
+        require(replay.status == 0, "replay gives the same", replay.error, replay.out)
+        self.counts["cycles replayed"] += json.loads(replay.out)["cycles"]
+
+
+def simulate(seed, rounds, troubled_cycles, counts):
+    """Rounds of trouble and recovery from a first start. Raises BrokenRuleError."""
+    with TemporaryDirectory() as folder, ExitStack() as stack:
+        simulation = Simulation(Path(folder), seed, counts)
+        mischief = Mischief(simulation)
+        for one in simulation.patches():
+            stack.enter_context(one)
+        stack.callback(lambda: simulation.daemon and simulation.daemon.close())
+        try:
+            simulation.start()
+            simulation.disk_is_current()
+            for _ in range(rounds):
+                mischief.run(troubled_cycles)
+                simulation.demand_recovery()
+            simulation.end(crash=False)
+            simulation.check_replay()
+        except BrokenRuleError as error:
+            error.add_note(f"Seed {seed}, at {simulation.world.now_s:.2f} s, after:\n" + "\n".join(mischief.latest))
+            raise
+
+
+@click.command()
+@click.option("--cycles", default=1_000_000, show_default=True)
+@click.option("--seed", "first_seed", default=1, show_default=True, help="The first seed.")
+def main(cycles, first_seed):
+    counts, seed = Counter(), first_seed
+    while counts["cycles"] < cycles:
+        simulate(seed, 10, 4600, counts)
+        click.echo(f"seed {seed}: {counts['cycles']:,} cycles, {time.process_time():.0f} s of CPU", err=True)
+        seed += 1
+    click.echo(f"No rule was broken, with seeds {first_seed} to {seed - 1}.")
+    for name, count in sorted(counts.items()):
+        click.echo(f"{count:14,}  {name}")
+
+
+if __name__ == "__main__":
+    main()
