@@ -64,8 +64,8 @@ class DeviceSettings(Settings):
     echo: bool = False
     """Modbus RTU and ASCII: the adapter hears its own requests."""
     guard_s: Duration | None = Field(None, alias="guard")
-    """Modbus RTU and ASCII: how long the bus stays quiet after a timeout, so that a late reply is thrown
-    away. The default is the timeout."""
+    """Modbus RTU and ASCII: how long the unit is left alone after a timeout, so that a late reply is thrown
+    away. Reads whose replies would look the same wait up to six times as long. The default is the timeout."""
     heartbeat: RegisterText | None = None
     """Modbus: a holding register that gets a counter, or a coil that toggles, while an output is armed."""
     heartbeat_period_s: Period = Field(0.25, alias="heartbeat_period")
@@ -79,6 +79,8 @@ class DeviceSettings(Settings):
     """Modbus: the most registers or coils in one write."""
     max_gap: int = Field(0, ge=0, le=123)
     """Modbus: how many unused addresses a read may span. Many devices refuse a read that spans any."""
+    max_pending: int = Field(1, ge=1, le=32)
+    """Modbus TCP: how many requests may be under way at once. Raise it only if the device's manual allows."""
     transaction_id: Literal["strict", "swapped", "ignore"] = "strict"
     """Modbus TCP: "swapped" is for a device that swaps the id's bytes. "ignore" is for one that does not
     return the id, and reconnects after every timeout."""

@@ -18,7 +18,7 @@ Problems = Iterator[tuple[str, str]]
 
 MODBUS_DEVICE_KEYS = (
     *("unit_id", "echo", "guard_s", "heartbeat", "heartbeat_period_s", "write_function"),
-    *("max_read", "max_write", "max_gap", "transaction_id"),
+    *("max_read", "max_write", "max_gap", "max_pending", "transaction_id"),
 )
 LINE_DEVICE_KEYS = (
     *("pattern", "terminator", "start", "request", "acknowledge", "require", "faults", "skip"),
@@ -67,14 +67,18 @@ def _shared_link_problems(devices: Devices) -> Problems:
             yield f"devices.{name}.url", f"{shared}, but a line instrument needs a port to itself"
         elif device.echo != devices[first].echo:
             yield f"devices.{name}.echo", f"{shared}, so both must say whether the adapter echoes"
+        elif device.transaction_id != devices[first].transaction_id:
+            yield f"devices.{name}.transaction_id", f"{shared}, so both must have the same transaction_id"
 
 
 def _modbus_problems(device: DeviceSettings) -> Problems:
     yield from _misplaced(device, LINE_DEVICE_KEYS, "applies only to a line instrument (serial://)")
     if device.endpoint.framing == "tcp":
         yield from _misplaced(device, ("echo", "guard_s"), "applies only to Modbus RTU and ASCII")
+        if device.transaction_id == "ignore":
+            yield from _misplaced(device, ("max_pending",), "needs transaction ids to tell replies apart")
     else:
-        yield from _misplaced(device, ("transaction_id",), "applies only to modbus+tcp")
+        yield from _misplaced(device, ("transaction_id", "max_pending"), "applies only to modbus+tcp")
         if not 1 <= device.unit_id <= 247:
             yield "unit_id", f"is {device.unit_id}, but must be 1 to 247 on a serial bus; 0 is a broadcast"
     if device.heartbeat and device.heartbeat.table not in ("holding", "coil"):

@@ -1,0 +1,80 @@
+"""The replies that a bus still owes. No I/O.
+
+Without a transaction id, a late reply looks just like the answer to any other request of the same *shape*:
+the same unit, function and length. So while one may still come, only the very request that it belongs to
+is asked again, which makes it the right answer whenever it arrives.
+"""
+
+from dataclasses import dataclass
+
+from firmware_io.messages import EXCEPTION_BIT
+
+# A reply is given up for good this many guard times after its timeout.
+PATIENCE_GUARDS = 6
+# The retry may be answered somewhat more slowly than the request before it.
+LATENESS_MARGIN = 1.25
+
+
+@dataclass(slots=True)
+class Debt:
+    body: bytes | None  # The request; None once different ones have been sent.
+    since: float
+    patience_s: float
+    until: float = 0.0
+    owed: int = 0
+    # Once a retry is answered: how late that reply was, if it was really the one to the first request.
+    lateness_s: float | None = None
+
+
+class Arrears:
+    def __init__(self) -> None:
+        self.debts: dict[bytes, Debt] = {}  # By how the reply begins.
+
+    def expire(self, now: float) -> None:
+        self.debts = {shape: debt for shape, debt in self.debts.items() if debt.until > now}
+
+    def missed(self, body: bytes, shape: bytes, sent_at: float, guard_s: float, now: float) -> None:
+        self.expire(sent_at)
+        debt = self.debts.setdefault(shape, Debt(body, sent_at, PATIENCE_GUARDS * guard_s))
+        if debt.body != body:
+            debt.body = None
+        debt.owed += 1
+        debt.until, debt.lateness_s = now + debt.patience_s, None
+
+    def free_at(self, body: bytes, shape: bytes, *, has_rivals: bool) -> float:
+        """When a read may be sent. Its rivals are the other reads of its shape."""
+        debt = self.debts.get(shape)
+        if debt and (debt.body != body or (has_rivals and debt.lateness_s is not None)):
+            return debt.until
+        return 0.0
+
+    def answered(self, body: bytes, shape: bytes, sent_at: float, now: float) -> bool:
+        """Whether the reply is surely to a request with that body."""
+        self.expire(sent_at)
+        debt = self.debts.get(shape)
+        if debt is None:
+            return True
+        if debt.body != body:
+            debt.body = None
+        if debt.lateness_s is None:
+            debt.lateness_s = min(LATENESS_MARGIN * (now - debt.since), debt.patience_s)
+            debt.until = now + debt.lateness_s
+        return debt.body is not None
+
+    def covers(self, reply: bytes, now: float) -> bool:
+        """Whether an exception may be one that is owed."""
+        start = bytes([reply[0], reply[1] & ~EXCEPTION_BIT])
+        return any(shape.startswith(start) and debt.until > now for shape, debt in self.debts.items())
+
+    def paid(self, reply: bytes, now: float) -> bool:
+        """A reply that nobody was waiting for has come. Whether it was owed."""
+        shape = next((shape for shape in self.debts if reply.startswith(shape)), None)
+        if shape is None:
+            return False
+        debt = self.debts[shape]
+        debt.owed -= 1
+        if debt.owed:
+            debt.until = max(debt.until, now + (debt.lateness_s or debt.patience_s))
+        else:
+            del self.debts[shape]
+        return True

@@ -1,0 +1,219 @@
+"""Modbus without transaction ids: RTU, ASCII, and TCP devices that do not return the id."""
+
+from collections import Counter
+from functools import cached_property
+from math import inf
+
+from firmware_io.arrears import Arrears
+from firmware_io.device import Device
+from firmware_io.echo import EchoFilter
+from firmware_io.framing import FRAMINGS, FramingError
+from firmware_io.messages import ACKNOWLEDGE, EXCEPTION_BIT, is_exception_to, mismatch_words
+from firmware_io.modbus_link import ModbusLink
+from firmware_io.poller import Poller
+from firmware_io.request import Read, Request
+
+ONLY = b""  # The key of the one request that can be under way.
+# After a damaged or suspect frame, a better one gets this long beyond the unit's usual time.
+SECOND_CHANCE_S = 0.02
+
+
+class EchoTest(Read):
+    """A read that is sent only to hear whether it comes back."""
+
+    worth_repeating = False
+
+    def refused(self) -> None:
+        self.device.clear_fault(self)
+
+
+class BusLink(ModbusLink):
+    def __init__(self, devices: list[Device], poller: Poller) -> None:
+        super().__init__(devices, poller)
+        self.held_until = inf
+        self._framing = FRAMINGS[self.endpoint.framing]
+        self._is_tcp = self.endpoint.framing == "tcp"
+        self._character_s = self.endpoint.character_s
+        self._echo = EchoFilter(False if self._is_tcp else devices[0].settings.echo or None)
+        self._arrears = Arrears()
+        self._guarded_until: dict[int, float] = {}  # By unit id.
+        self._units = {device.settings.unit_id: device for device in devices}
+        self._late_units: set[int] = set()
+        self._latest = devices[0]  # Noise is counted against the device that was asked last.
+        self._previous: tuple[Request | None, bytes] = None, b""
+        self._ended_at = 0.0
+        self._rest = b""
+        self._suspect = b""  # A reply that is taken only if no other follows.
+        self._suspect_at = 0.0
+        self._damaged = False
+        self._hint = ""
+
+    @cached_property
+    def _shapes(self) -> Counter[bytes]:
+        return Counter(read.expected for read in self.polls)
+
+    def free_at(self, request: Request) -> float:
+        free_at = max(super().free_at(request), self._guarded_until.get(request.body[0], 0.0))
+        # A write is never held back for a reply that is owed. Its acknowledgement is doubted instead.
+        if request.is_write or not self._arrears.debts:
+            return free_at
+        has_rivals = self._shapes[request.expected] > 1
+        return max(free_at, self._arrears.free_at(request.body, request.expected, has_rivals=has_rivals))
+
+    def forerunner(self, request: Request) -> Request | None:
+        if self._echo.echoes is None and _ack_is_copy(request):
+            return EchoTest(request.device, request.first, 1)
+        return None
+
+    def send(self, request: Request, now: float) -> None:
+        frame = self._framing.wrap(request.body)
+        self._latest.noise_bytes += len(self._rest)
+        self._latest = request.device
+        self._rest, self._suspect, self._damaged, self._hint = b"", b"", False, ""
+        self._echo.sent(frame)
+        self.pending[ONLY] = request
+        wire_s = self._character_s * (len(frame) + self._framing.frame_size(request.reply_size))
+        request.expires_at = now + wire_s + request.device.timeout_s
+        self.transmit(frame, now)
+
+    def received(self, data: bytes, now: float) -> None:
+        request = self.pending.get(ONLY)
+        # Any byte restarts the gap, but a bus that is never silent must not stop us asking for good.
+        if now < self._ended_at + self._latest.timeout_s:
+            self.quiet_since = now
+        if request:
+            data = self._echo.strip(data)
+        try:
+            found = self._framing.find(self._rest + data, request.expected if request else b"")
+        except FramingError as error:
+            self._latest.bad_replies += 1
+            self.drop(now, str(error))
+            return
+        self._rest = found.rest
+        self._latest.noise_bytes += found.noise
+        answers = [body for body in found.bodies if request and _answers(request, body)]
+        # Of two that fit, the earlier was left over from another request.
+        for body in found.bodies:
+            if not answers or body is not answers[-1]:
+                self._note_stray(request, body, now)
+        if request and answers:
+            self._consider(request, answers[-1], now)
+        elif request and found.damaged:
+            self._damaged = True
+            self._give_second_chance(request, now)
+        self.advance(now)
+
+    def _note_stray(self, request: Request | None, body: bytes, now: float) -> None:
+        if request and body[1:] == bytes([request.body[1] | EXCEPTION_BIT, ACKNOWLEDGE]):
+            self._hint = "it answered only that it is still working; raise timeout"
+        elif self._arrears.paid(body, now):
+            self._units[body[0]].late_replies += 1
+            self._late_units.add(body[0])
+        else:
+            self._units.get(body[0], self._latest).bad_replies += 1
+            if request:
+                self._hint = mismatch_words(request.body, request.expected, body)
+
+    def _consider(self, request: Request, reply: bytes, now: float) -> None:
+        previous_request, previous_reply = self._previous
+        if self._suspect:
+            self._note_stray(None, self._suspect, now)
+            self._accept(request, reply, now)
+        elif len(reply) == 3 and self._arrears.covers(reply, now):
+            self._suspect, self._suspect_at = reply, now
+        elif reply == previous_reply and request is not previous_request and reply != request.last_reply:
+            # Either a converter has repeated the last frame, or two places have come to hold the same.
+            self._suspect, self._suspect_at = reply, now
+            self._give_second_chance(request, now)
+        else:
+            self._accept(request, reply, now)
+
+    def _give_second_chance(self, request: Request, now: float) -> None:
+        usual_s = request.device.last_reply_s if request.device.replies else inf
+        at = max(now, request.sent_at + 2 * usual_s) + SECOND_CHANCE_S
+        request.expires_at = min(request.expires_at, at)
+        self.wake_by(request.expires_at)
+
+    def _accept(self, request: Request, reply: bytes, now: float) -> None:
+        self._end(request, self._framing.frame_size(len(reply)), now)
+        self._previous = request, reply
+        self._late_units.discard(reply[0])
+        request.last_reply = reply
+        is_sure = not self._arrears.debts or self._arrears.answered(
+            request.body, request.expected, request.sent_at, now
+        )
+        if reply[1] & EXCEPTION_BIT:
+            self.got_exception(request, reply[2], now)
+            return
+        self.succeeded(request, now)
+        if is_sure:
+            request.answered(reply[len(request.expected) :])
+        else:
+            request.answered_unsurely()
+
+    def _end(self, request: Request, reply_size: int, now: float) -> None:
+        del self.pending[ONLY]
+        self._ended_at = now
+        self._echo.ended(reply_size, ack_is_copy=_ack_is_copy(request))
+
+    def expired(self, key: bytes, now: float) -> None:
+        request = self.pending[ONLY]
+        if self._suspect:
+            # The wait was ours, so it must not count as the device's time.
+            request.sent_at += now - self._suspect_at
+            self._accept(request, self._suspect, now)
+            return
+        hint = self._timeout_hint(request)
+        self._end(request, 0, now)
+        self._owe(request, now)
+        if self._damaged:
+            request.device.bad_replies += 1
+            self.missed(request, "the reply failed its check sum; check wiring, termination and bias", now)
+        else:
+            self._guarded_until[request.body[0]] = now + self._guard_s(request.device)
+            self.timed_out(request, hint, now)
+        if self._is_tcp:
+            self.drop(now, None)
+        elif not self.endpoint.path:
+            self.drop_if_dead(now)
+
+    def _guard_s(self, device: Device) -> float:
+        if self._is_tcp:
+            return 0.0  # A new connection cannot carry an old reply.
+        return device.timeout_s if device.settings.guard_s is None else device.settings.guard_s
+
+    def _owe(self, request: Request, now: float) -> None:
+        self._arrears.missed(
+            request.body, request.expected, request.sent_at, self._guard_s(request.device), now
+        )
+
+    def _timeout_hint(self, request: Request) -> str:
+        echo = self._echo
+        if self._hint:
+            return self._hint
+        if request.body[0] in self._late_units:
+            self._late_units.remove(request.body[0])
+            return "its replies come late; raise timeout"
+        if echo.stated and not echo.echo_heard:
+            return "the request did not come back, although echo = true"
+        if len(echo.heard) > echo.echo_heard * len(self._framing.wrap(request.body)):
+            return "bytes came, but no good frame; check the baud rate, parity and protocol"
+        return "check unit_id, the baud rate, parity and the wiring, in which A and B may be swapped"
+
+    def closed(self, now: float) -> None:
+        # The bus behind a converter lives on, and its reply may arrive on the next connection.
+        if request := self.pending.get(ONLY):
+            self._owe(request, now)
+        self._rest, self._previous = b"", (None, b"")
+        self._echo.reset()
+        super().closed(now)
+
+
+def _ack_is_copy(request: Request) -> bool:
+    return request.body[1] in (5, 6)
+
+
+def _answers(request: Request, body: bytes) -> bool:
+    if is_exception_to(request.body, body):
+        return body[2] != ACKNOWLEDGE  # That one promises a reply later.
+    return len(body) == request.reply_size and body.startswith(request.expected)

@@ -1,0 +1,96 @@
+"""A device's health: whether it answers, what it refuses, and its counts."""
+
+from collections.abc import Callable
+from typing import Any
+
+from firmware_io.settings import DeviceSettings
+
+# A fault whose wording keeps changing is reported this often, and then left to `health`.
+MOST_REPORTS_OF_ONE_OUTAGE = 3
+COUNTS = ("replies", "timeouts", "exceptions", "bad_replies", "late_replies", "noise_bytes", "disconnects")
+
+
+class Device:
+    def __init__(self, name: str, settings: DeviceSettings, changed: dict[str, "Device"]) -> None:
+        self.name = name
+        self.settings = settings
+        self.timeout_s = settings.timeout_s
+        self.misses = 0  # Requests in a row that brought no usable reply.
+        self.failure = ""  # Why it counts as lost.
+        self.faults: dict[object, str] = {}  # What is wrong with single requests.
+        self.in_doubt = True  # It has not answered yet, or not since a miss.
+        self.free_at = 0.0  # It is not asked again before this.
+        self.on_loss: list[Callable[[], None]] = []
+        self.replies = self.timeouts = self.exceptions = self.bad_replies = 0
+        self.late_replies = self.noise_bytes = self.disconnects = 0
+        self.last_reply_s = self.total_reply_s = self.slowest_reply_s = 0.0
+        self.last_error = ""
+        self._changed = changed
+        self._reported: list[str] = []
+
+    @property
+    def problem(self) -> str:
+        return self.failure or next(iter(self.faults.values()), "")
+
+    def answered(self, took_s: float) -> None:
+        self.replies += 1
+        self.last_reply_s = took_s
+        self.total_reply_s += took_s
+        if took_s > self.slowest_reply_s:
+            self.slowest_reply_s = took_s
+        if self.in_doubt:
+            self.in_doubt, self.misses, self.failure, self.free_at = False, 0, "", 0.0
+            self._changed[self.name] = self
+
+    def missed(self, reason: str) -> None:
+        self.in_doubt = True
+        self.misses += 1
+        self.last_error = reason
+        if self.misses > self.settings.retries or self.failure:
+            self.fail(reason)
+
+    def fail(self, reason: str) -> None:
+        self.in_doubt = True
+        self.failure = self.last_error = reason
+        self._changed[self.name] = self
+        self.lose()
+
+    def lose(self) -> None:
+        """It may have restarted, so nothing is known of what it holds."""
+        for forget in self.on_loss:
+            forget()
+
+    def note_fault(self, request: object, reason: str) -> None:
+        self.last_error = reason
+        if self.faults.get(request) != reason:
+            self.faults[request] = reason
+            self._changed[self.name] = self
+
+    def clear_fault(self, request: object) -> None:
+        if self.faults.pop(request, None):
+            self._changed[self.name] = self
+
+    def take_change(self) -> tuple[str, bool, str] | None:
+        """Its state, if that is news."""
+        problem = self.problem
+        if not problem:
+            is_news, self._reported = self._reported != [""], [""]
+            return (self.name, True, f"{self.name} is answering") if is_news else None
+        reported = [text for text in self._reported if text]
+        if problem in reported or len(reported) >= MOST_REPORTS_OF_ONE_OUTAGE:
+            return None
+        self._reported = [*reported, problem]
+        return self.name, False, f"{self.name}: {problem}"
+
+    def health(self) -> dict[str, Any]:
+        times_s = self.last_reply_s, self.total_reply_s / max(self.replies, 1), self.slowest_reply_s
+        return {
+            "ok": bool(self.replies) and not self.problem,
+            "problem": self.problem or None,
+            "last_error": self.last_error or None,
+            **{count: getattr(self, count) for count in COUNTS},
+            **{
+                f"{kind}_reply_ms": round(1e3 * time_s, 3) if self.total_reply_s else None
+                for kind, time_s in zip(("last", "mean", "max"), times_s, strict=True)
+            },
+        }

@@ -1,0 +1,135 @@
+"""An instrument that sends lines of text, by itself or when asked."""
+
+import struct
+from math import inf
+
+from firmware_io.device import Device
+from firmware_io.lines import LineError, LineParser, LineSplitter
+from firmware_io.link import CHUNK_BYTES, Link
+from firmware_io.poller import Poller
+from firmware_io.readings import Block
+from firmware_io.settings import InputSettings, stale_after_s
+
+# A polled instrument that has been quiet this long is not in the middle of a line.
+QUIET_S = 0.05
+
+
+class LineLink(Link):
+    def __init__(self, device: Device, points: list[InputSettings], block: Block, poller: Poller) -> None:
+        super().__init__([device], poller)
+        settings = device.settings
+        self.device = device
+        self._block = block
+        self._splitter = LineSplitter(settings)
+        self._parser = LineParser(settings, points)
+        self._numbers = struct.Struct(f">{len(points)}d")
+        self._request = (settings.request or "").encode("latin-1")
+        self._acknowledge = (settings.acknowledge or "").encode("latin-1")
+        self._period_s = settings.poll_period_s(poller.cycle_s)
+        self._reply_s = settings.timeout_s + self.endpoint.character_s * settings.max_line
+        usual_s = 3 * self._period_s + settings.timeout_s
+        self._patience_s = max(
+            [usual_s, *(stale_after_s(point, settings, poller.cycle_s) for point in points)]
+        )
+        self._due_s = -inf
+        self._wanted = bool(self._request)
+        self._asked_at: float | None = None
+        self._byte_at = 0.0
+        self._heard_s: float | None = None  # The controller's time at the last line.
+        self._bytes_since_line = 0
+        self._listening = False
+
+    def begin(self, now: float, stamp_s: float) -> None:
+        if not self._request:
+            self._check_stream(now, stamp_s)
+        elif self._due_s <= stamp_s + self.poller.cycle_s / 4:
+            due_s = self._due_s + self._period_s
+            self._due_s, self._wanted = due_s if due_s > stamp_s else stamp_s + self._period_s, True
+            if self.usable:
+                self.resume(now)
+
+    def _check_stream(self, now: float, stamp_s: float) -> None:
+        if self._heard_s is None or not self.usable:
+            self._heard_s = stamp_s
+        elif stamp_s - self._heard_s > self._patience_s:
+            self._heard_s = stamp_s
+            self.device.timeouts += 1
+            self.device.fail(self._silence_words())
+            self._reconnect_if_remote(now)
+
+    def _silence_words(self) -> str:
+        if self._bytes_since_line:
+            return "bytes come, but no whole line; check the baud rate, format, `start` and `terminator`"
+        cure = "`request`" if self._request else "whether it must be asked with `request`"
+        return f"it sends nothing; check the cable, in which TX and RX may be swapped, and {cure}"
+
+    def _reconnect_if_remote(self, now: float) -> None:
+        if not self.endpoint.path:
+            self.proven = False
+            self.drop(now, None)
+
+    def resume(self, now: float) -> None:
+        if not self._listening:
+            self._listening, self._byte_at = True, now
+        if self._asked_at is not None:
+            if now < self._asked_at + self._reply_s:
+                self.wake_by(self._asked_at + self._reply_s)
+                return
+            self._asked_at = None
+            self.device.timeouts += 1
+            self.device.missed(self._silence_words())
+            if self.device.failure:
+                self._reconnect_if_remote(now)
+        if self._wanted and self.usable:
+            self._ask(now)
+
+    def _ask(self, now: float) -> None:
+        quiet_s = QUIET_S + 2 * self.endpoint.character_s
+        between_lines = self._splitter.in_step and not self._splitter.rest.strip(b"\r\n")
+        free_at = self._byte_at + max(self.device.settings.pause_s, 0.0 if between_lines else quiet_s)
+        if now < free_at and self._bytes_since_line <= self.device.settings.max_line:
+            self.wake_by(free_at)
+            return
+        if now - self._byte_at >= quiet_s and not self._splitter.rest:
+            self._splitter.in_step = True
+        self._wanted, self._asked_at = False, now
+        self.wake_by(now + self._reply_s)
+        self.transmit(self._request, now)
+
+    def received(self, data: bytes, now: float) -> None:
+        splitter = self._splitter
+        # An instrument that stopped in mid-line may have restarted, and the halves would make a new number.
+        if splitter.rest.strip(b"\r\n") and now - self._byte_at > self._period_s + self.device.timeout_s:
+            splitter.lose_step()
+        self._byte_at = now
+        self._bytes_since_line += len(data)
+        for line in splitter.feed(data):
+            self._take(line, now)
+        if len(data) == CHUNK_BYTES:
+            splitter.lose_step()  # The port's buffer was full, so bytes were lost after these.
+        if self._wanted and self.usable:
+            self.resume(now)
+
+    def _take(self, line: bytes | None, now: float) -> None:
+        try:
+            if line is None:
+                raise LineError("is longer than max_line; check the baud rate, format and `terminator`")
+            numbers = self._parser.parse(line)
+        except LineError as error:
+            self.device.bad_replies += 1
+            subject = "a line" if line is None else f"the line {line[:80].decode('latin-1')!a}"
+            self.device.missed(f"{subject} {error}")
+            numbers = self._parser.nothing
+        else:
+            self.proven = True
+            if self._acknowledge and self.fd >= 0:
+                self.transmit(self._acknowledge, now)
+            if numbers is None:
+                return
+            self.device.answered(0.0 if self._asked_at is None else now - self._asked_at)
+        self._asked_at, self._heard_s, self._bytes_since_line = None, None, 0
+        self._block.store(self._numbers.pack(*numbers), self.poller.stamp_s)
+
+    def closed(self, now: float) -> None:
+        self._splitter.lose_step()
+        self._asked_at, self._wanted, self._listening = None, bool(self._request), False

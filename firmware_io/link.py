@@ -1,0 +1,191 @@
+"""One socket or serial port, kept open: the part that Modbus links and line instruments share."""
+
+import os
+from abc import ABC, abstractmethod
+from math import inf
+
+from firmware_io.device import Device
+from firmware_io.poller import Poller
+from firmware_io.ports import Opening, Port, close_port, failure_words
+
+CHUNK_BYTES = 4095  # All that a terminal can buffer.
+FLOOD_CHUNKS = 16
+SHORTEST_OPEN_TIMEOUT_S = 1.0
+FIRST_BACK_OFF_S = 0.1
+LONGEST_BACK_OFF_S = 1.0
+# A connection that stood this long was wanted by the device, even if nothing was asked on it.
+SETTLED_S = 1.0
+
+
+def back_off_s(failures: int, first_s: float, longest_s: float) -> float:
+    return min(first_s * 2 ** min(max(failures - 1, 0), 16), longest_s)
+
+
+class Link(ABC):
+    def __init__(self, devices: list[Device], poller: Poller) -> None:
+        self.devices = devices
+        self.poller = poller
+        self.endpoint = devices[0].settings.endpoint
+        self.fd = -1
+        self.usable = False  # Open, and past the delay after connecting.
+        self.proven = False  # Something has answered since it was opened.
+        self.wake_at = inf
+        self._port: Port | None = None
+        self._opening: Opening | None = None
+        self._next_step_at = 0.0  # When to open it, to call the opening overdue, or to start using it.
+        self._opened_at = 0.0
+        self._failures = 0
+        self._full_chunks = 0
+        poller.timed.append(self)
+        self.wake_by(0.0)
+
+    @abstractmethod
+    def begin(self, now: float, stamp_s: float) -> None:
+        """Ask for whatever is due in this cycle."""
+
+    @abstractmethod
+    def received(self, data: bytes, now: float) -> None: ...
+
+    @abstractmethod
+    def resume(self, now: float) -> None:
+        """Deal with timeouts and go on. It is called when the link becomes usable, and as `wake_by` asked."""
+
+    @abstractmethod
+    def closed(self, now: float) -> None:
+        """Forget whatever was under way."""
+
+    def wake_by(self, at: float) -> None:
+        if at < self.wake_at:
+            self.wake_at = at
+            if at < self.poller.wake_at:
+                self.poller.wake_at = at
+
+    def wake(self, now: float) -> None:
+        if self.usable:
+            # After a stall of our own, a reply may be waiting that came in good time.
+            self.receive(now)
+            if self.usable:
+                self.resume(now)
+        elif now < self._next_step_at:
+            self.wake_by(self._next_step_at)
+        elif self._port:
+            self.usable = True
+            self.resume(now)
+        elif self._opening:
+            self._fail(f"{self.endpoint.place} is taking long to look up or open")
+        else:
+            self._open(now)
+
+    def hurry(self, now: float) -> None:
+        """Cut short any wait before the next attempt."""
+        self._failures = 0
+        if not (self._port or self._opening):
+            self._step_at(now)
+
+    def receive(self, now: float) -> None:
+        try:
+            data = os.read(self.fd, CHUNK_BYTES)
+        except BlockingIOError:
+            return
+        except OSError as error:
+            self._broke(now, error)
+            return
+        if 0 < len(data) < CHUNK_BYTES:
+            self._full_chunks = 0
+            self.received(data, now)
+        elif not data:
+            self._broke(now, None)
+        elif self._full_chunks < FLOOD_CHUNKS:
+            self._full_chunks += 1
+            self.received(data, now)
+        else:
+            self.proven = False
+            self.drop(now, f"{self.endpoint.place} sends data without end; check that it is the right port")
+
+    def transmit(self, data: bytes, now: float) -> None:
+        try:
+            if os.write(self.fd, data) < len(data):
+                raise BlockingIOError(0, "it takes no more data")
+        except OSError as error:
+            self._broke(now, error)
+
+    def drop(self, now: float, reason: str | None) -> None:
+        """Close it, to open it again. A reason counts against its devices, unless it had been working."""
+        worked = self.proven or (reason is not None and now - self._opened_at > SETTLED_S and self.is_idle())
+        self.close()
+        self.poller.awaited.discard(self)
+        self.closed(now)
+        for device in self.devices:
+            device.disconnects += 1
+            device.lose()
+            if reason and worked:
+                device.last_error = reason
+            elif reason:
+                device.missed(reason)
+        self._failures = 0 if worked else self._failures + 1
+        self._open_later(now)
+
+    def is_idle(self) -> bool:
+        """Whether it has had no reason to be heard from."""
+        return False
+
+    def close(self) -> None:
+        if self._opening:
+            self.poller.forget(self._opening.fd)
+            self._opening.abandon()
+        if self._port:
+            self.poller.forget(self.fd)
+            close_port(self._port)
+        self._opening, self._port, self.fd = None, None, -1
+        self.usable = self.proven = False
+
+    def _broke(self, now: float, error: OSError | None) -> None:
+        if self.endpoint.path:
+            self.drop(now, f"{self.endpoint.path} has gone; check the adapter and its cable")
+        else:
+            what = (error.strerror or "failed").lower() if error else "closed by the device"
+            self.drop(now, f"connection to {self.endpoint.place}: {what}; it may allow only one client")
+
+    def _open(self, now: float) -> None:
+        timeout_s = max(SHORTEST_OPEN_TIMEOUT_S, *(device.timeout_s for device in self.devices))
+        try:
+            self._opening = Opening(self.endpoint, timeout_s)
+        except OSError as error:
+            self._not_opened(now, error)
+            return
+        self.poller.watch(self._opening.fd, self._opening_ended)
+        self._step_at(now + 1.5 * timeout_s)
+
+    def _opening_ended(self, now: float) -> None:
+        opening, self._opening = self._opening, None
+        if opening is None:
+            return
+        self.poller.forget(opening.fd)
+        try:
+            self._port = opening.take()
+        except Exception as error:  # pyserial also raises ValueError and termios.error.
+            self._not_opened(now, error)
+            return
+        self.fd, self._opened_at, self._full_chunks = self._port.fileno(), now, 0
+        self.poller.watch(self.fd, self.receive)
+        for device in self.devices:
+            device.free_at = 0.0
+        self._step_at(now + max(device.settings.connect_delay_s for device in self.devices))
+
+    def _not_opened(self, now: float, error: Exception) -> None:
+        self._fail(failure_words(self.endpoint, error))
+        self._failures += 1
+        self._open_later(now)
+
+    def _fail(self, reason: str) -> None:
+        self.poller.awaited.discard(self)
+        for device in self.devices:
+            device.fail(reason)
+
+    def _open_later(self, now: float) -> None:
+        wait_s = back_off_s(self._failures, FIRST_BACK_OFF_S, LONGEST_BACK_OFF_S) if self._failures else 0.0
+        self._step_at(now + wait_s / self.poller.speed)
+
+    def _step_at(self, at: float) -> None:
+        self._next_step_at = at
+        self.wake_by(at)

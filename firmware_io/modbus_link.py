@@ -1,0 +1,307 @@
+"""Which request goes next on a Modbus link, and what follows from its outcome."""
+
+from abc import abstractmethod
+from collections import deque
+from math import inf
+from operator import attrgetter
+
+from firmware_io.device import Device
+from firmware_io.link import FIRST_BACK_OFF_S, LONGEST_BACK_OFF_S, Link, back_off_s
+from firmware_io.messages import PASSING_EXCEPTIONS, exception_words
+from firmware_io.poller import Poller
+from firmware_io.request import Read, Request
+from firmware_io.schema import format_duration
+
+# While others need the link, a silent unit or request gets a fifth of its time at first, then a twentieth.
+FIRST_PROBE_TIMEOUTS = 4
+LONGEST_PROBE_TIMEOUTS = 20
+LONGEST_PROBE_WAIT_S = 10.0
+MOST_CYCLES_NOT_AWAITED = 255
+
+
+class ModbusLink(Link):
+    """Subclasses put requests on the wire and match replies to them."""
+
+    def __init__(self, devices: list[Device], poller: Poller) -> None:
+        super().__init__(devices, poller)
+        self.polls: list[Read] = []
+        self.reads: deque[Request] = deque()
+        self.writes: deque[Request] = deque()
+        self.pending: dict[bytes, Request] = {}
+        self.window = 1  # How many requests may be under way.
+        self.gap_s = self.endpoint.gap_s
+        self.quiet_since = 0.0
+        # Until then some request may have to wait, so the next is chosen with care.
+        self.held_until = inf if any(device.settings.pause_s for device in devices) else 0.0
+        self.hurried = False
+        self.cycles_not_awaited = 0
+        self._is_behind = False  # Reads from an earlier cycle were still waiting when this one began.
+        self._strikes = 0
+        self._reads_sent = 0
+        self._probe_at = 0.0
+        self._round_began_at = 0.0
+        self._budget_s = 0.0
+        self._asked_since_opening = False
+        self._jitter_s = poller.cycle_s / 4
+
+    @abstractmethod
+    def send(self, request: Request, now: float) -> None:
+        """Put it in `pending`, set when it expires, and transmit it."""
+
+    @abstractmethod
+    def expired(self, key: bytes, now: float) -> None:
+        """The time of a pending request is up."""
+
+    def begin(self, now: float, stamp_s: float) -> None:
+        reads = self.reads
+        in_order = not reads
+        behind = False
+        soon_s = stamp_s + self._jitter_s
+        for read in self.polls:
+            if read.busy:
+                behind = behind or not (read.device.in_doubt or read.misses)
+            elif read.due_s <= soon_s:
+                read.busy = True
+                read.needed_s = stamp_s + read.period_s
+                reads.append(read)
+                if read.period_s:
+                    in_order = False
+                    due_s = read.due_s + read.period_s
+                    read.due_s = due_s if due_s > soon_s else stamp_s + read.period_s
+        self._is_behind = behind
+        if not in_order:
+            # The most urgent first, so that a long list of slow polls does not hold up a fast one.
+            self.reads = deque(sorted(reads, key=attrgetter("needed_s")))
+        if self.cycles_not_awaited:
+            self.cycles_not_awaited -= 1
+            self._round_began_at = 0.0 if behind or not reads else now
+        elif reads and self.usable and not (behind or (self.pending and self._asks_a_doubtful_unit())):
+            self.poller.awaited.add(self)
+        self.advance(now)
+
+    def _asks_a_doubtful_unit(self) -> bool:
+        return any(request.device.in_doubt or request.misses for request in self.pending.values())
+
+    def read_everything(self, now: float) -> None:
+        """Before the first cycle: queue every poll, whatever its period."""
+        for read in sorted(self.polls, key=attrgetter("period_s")):
+            if not read.busy and read.due_s < inf:
+                read.busy = True
+                self.reads.append(read)
+        self.poller.awaited.add(self)
+        self.advance(now)
+
+    def is_prompt(self) -> bool:
+        """Whether it is worth waiting for."""
+        return self.usable and not (
+            self.cycles_not_awaited or self.writes[0].device.in_doubt or self._is_behind
+        )
+
+    def overran(self, budget_s: float) -> None:
+        """The cycle waited for it in vain. The more often that happens, the longer it goes on without."""
+        self._strikes = min(2 * self._strikes + 1, MOST_CYCLES_NOT_AWAITED)
+        self.cycles_not_awaited = self._strikes - 1
+        self._budget_s, self._is_behind = budget_s, True
+
+    def queue_write(self, write: Request) -> None:
+        write.busy = True
+        self.writes.append(write)
+
+    def cancel(self, request: Request) -> None:
+        """Take it out of the queue. If it is under way, it runs its course."""
+        queue = self.writes if request.is_write else self.reads
+        if request.busy and request in queue:
+            queue.remove(request)
+            request.busy = False
+
+    def advance(self, now: float) -> None:
+        """Send as much as may be sent."""
+        while self.usable and len(self.pending) < self.window:
+            writes, reads = self.writes, self.reads
+            request: Request | None
+            if not (writes or reads):
+                if not self.pending:
+                    self._round_ended(now)
+                return
+            if now < self.held_until:
+                if (request := self._choose(now)) is None:
+                    return
+            # Writes go first, but none goes twice without a read between, or a slow bus would never read.
+            elif writes and (writes[0].turn != self._reads_sent or not reads):
+                request = writes.popleft()
+            else:
+                request = reads.popleft()
+            if request.is_write:
+                request.turn = self._reads_sent
+                request.prepare()
+            else:
+                self._reads_sent += 1
+            if request.misses or (request.device.in_doubt and request.device.last_error):
+                self.poller.awaited.discard(self)
+            request.sent_at, request.asked_s = now, self.poller.stamp_s
+            self._asked_since_opening = True
+            self.send(request, now)
+            if request.expires_at < self.wake_at:
+                self.wake_by(request.expires_at)
+
+    def _round_ended(self, now: float) -> None:
+        awaited = self.poller.awaited
+        if self in awaited:
+            awaited.remove(self)
+            self._strikes >>= 1
+        elif now - self._round_began_at < self._budget_s:
+            self.cycles_not_awaited >>= 1
+            self._round_began_at = 0.0
+
+    def _choose(self, now: float) -> Request | None:
+        """The next request that nothing holds back. If there is none, the link is woken when there is."""
+        write, read = self._first_free(self.writes, now), self._first_free(self.reads, now)
+        request = write if write and (write.turn != self._reads_sent or not read) else read
+        if request is None:
+            if not self.pending:
+                self._round_ended(now)
+            return None
+        if silence_s := self.gap_s + request.device.settings.pause_s:
+            if self.pending:
+                return None
+            if now < self.quiet_since + silence_s:
+                self.wake_by(self.quiet_since + silence_s)
+                return None
+        if forerunner := self.forerunner(request):
+            return forerunner
+        (self.writes if request.is_write else self.reads).remove(request)
+        return request
+
+    def _first_free(self, queue: deque[Request], now: float) -> Request | None:
+        passed: set[Device] = set()
+        for request in queue:
+            device = request.device
+            if device in passed:
+                continue
+            free_at = self.free_at(request)
+            if free_at <= now:
+                return request
+            self.wake_by(free_at)
+            # A lost unit's requests keep their order, so each gets a turn: it may be ignoring only one.
+            if device.failure and request.free_at <= now:
+                passed.add(device)
+        return None
+
+    def free_at(self, request: Request) -> float:
+        device = request.device
+        if self.hurried:
+            return 0.0
+        return max(request.free_at, device.free_at, self._probe_at if device.failure else 0.0)
+
+    def forerunner(self, request: Request) -> Request | None:
+        """What must be sent before it, if anything."""
+        return None
+
+    def hold(self, until: float) -> float:
+        self.held_until = max(self.held_until, until)
+        return until
+
+    def resume(self, now: float) -> None:
+        for key, request in list(self.pending.items()):
+            if key not in self.pending:
+                continue
+            if request.expires_at <= now:
+                self.expired(key, now)
+            else:
+                self.wake_by(request.expires_at)
+        self.advance(now)
+
+    def succeeded(self, request: Request, now: float) -> None:
+        """The device has answered it. The caller then hands over the reply."""
+        device = request.device
+        request.busy = False
+        self.proven = True
+        self.quiet_since = now
+        device.answered(now - request.sent_at)
+        if request.misses or device.faults:
+            request.misses, request.free_at = 0, 0.0
+            device.clear_fault(request)
+
+    def got_exception(self, request: Request, code: int, now: float) -> None:
+        device = request.device
+        device.exceptions += 1
+        words = exception_words(code, is_write=request.is_write)
+        if code in PASSING_EXCEPTIONS:
+            self.proven = True
+            self.missed(request, words, now)
+            # These come at once, so a retry without a pause would spin.
+            device.free_at = self.hold(max(device.free_at, now + min(device.timeout_s, FIRST_BACK_OFF_S) / 2))
+            return
+        self.succeeded(request, now)
+        device.note_fault(request, f"{request}: {words}")
+        request.refused()
+
+    def timed_out(self, request: Request, hint: str, now: float) -> None:
+        request.device.timeouts += 1
+        self.missed(request, f"no usable reply in {format_duration(request.device.timeout_s)}: {hint}", now)
+
+    def missed(self, request: Request, why: str, now: float) -> None:
+        device, reason = request.device, f"{request}: {why}"
+        self.poller.awaited.discard(self)
+        self.quiet_since = now
+        request.misses += 1
+        self._put_back(request)
+        excess = request.misses - device.settings.retries
+        others_answered = request.misses > 1 and device.replies != request.replies_at_miss
+        request.replies_at_miss = device.replies
+        if excess > 0 and others_answered:
+            device.note_fault(request, reason)
+            request.free_at = self.hold(now + self._probe_wait_s(device, excess))
+            return
+        device.missed(reason)
+        if device.failure:
+            self._back_off(device, now)
+
+    def _put_back(self, request: Request) -> None:
+        request.busy = False
+        request.unanswered()
+        if request.worth_repeating:
+            request.busy = True
+            request.needed_s = max([read.needed_s for read in self.reads], default=request.needed_s)
+            (self.writes if request.is_write else self.reads).append(request)
+
+    def _back_off(self, device: Device, now: float) -> None:
+        failures = device.misses - device.settings.retries
+        if any(other.replies and not other.failure for other in self.devices):
+            device.free_at = self.hold(now + self._probe_wait_s(device, failures))
+            # Several dead units must not be probed one after another.
+            self._probe_at = self.hold(now + self._probe_wait_s(device, 1))
+        else:
+            wait_s = back_off_s(failures, FIRST_BACK_OFF_S, LONGEST_BACK_OFF_S) / self.poller.speed
+            device.free_at = self.hold(now + wait_s)
+
+    @staticmethod
+    def _probe_wait_s(device: Device, failures: int) -> float:
+        longest_s = min(LONGEST_PROBE_TIMEOUTS * device.timeout_s, LONGEST_PROBE_WAIT_S)
+        return back_off_s(failures, FIRST_PROBE_TIMEOUTS * device.timeout_s, longest_s)
+
+    def drop_if_dead(self, now: float) -> None:
+        """A peer that loses power does not close its connection. One unit that answers shows it is there."""
+        if any(device.failure for device in self.devices) and all(device.in_doubt for device in self.devices):
+            # Each waiting unit gets its turn first, or a dead one would keep the others from starting.
+            waiting = [request.device for request in (*self.writes, *self.reads, *self.pending.values())]
+            if all(device.misses for device in waiting):
+                self.proven = False
+                self.drop(now, None)
+
+    def is_idle(self) -> bool:
+        return not self._asked_since_opening
+
+    def closed(self, now: float) -> None:
+        self._asked_since_opening = False
+        pending, self.pending = self.pending, {}
+        for request in pending.values():
+            self._put_back(request)
+
+    def hurry(self, now: float) -> None:
+        super().hurry(now)
+        self.hurried = True
+        for read in list(self.reads):
+            self.cancel(read)
+            if read.due_s < inf:
+                read.due_s = -inf

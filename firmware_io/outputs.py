@@ -1,0 +1,168 @@
+"""What each output's device is known to hold, and the requests that keep that true."""
+
+from array import array
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from math import inf, isfinite, nan
+
+from firmware_io.device import Device
+from firmware_io.modbus_link import ModbusLink
+from firmware_io.plan import Span
+from firmware_io.quality import BAD, FAILING, GOOD, READ, STALE, WRITTEN
+from firmware_io.request import Read
+from firmware_io.settings import OutputPoint
+from firmware_io.writes import OutputWrite
+
+
+class Outputs:
+    """The arrays change whenever a reply comes. The scanner copies them out once a cycle."""
+
+    def __init__(self, points: list[OutputPoint]) -> None:
+        self.points = points
+        self.values = array("d", [nan]) * len(points)
+        self.sampled_s = self.values[:]
+        self.quality = bytearray([STALE]) * len(points)
+        self.status = bytearray(len(points))
+        self.demands: Sequence[float] = self.values[:]
+        self.demanded = bytes(len(points))
+        self.groups: list[Group] = []
+        self.writes: list[OutputWrite] = []
+
+    def replan(self, demanded: bytes) -> None:
+        """Other outputs have a demand than had one before."""
+        self.demanded = demanded
+        for group in self.groups:
+            group.replan()
+        self.list_writes()
+
+    def list_writes(self) -> None:
+        self.writes = [write for group in self.groups for write in group.writes]
+
+    def mark_failing(self, places: Iterable[int]) -> None:
+        for place in places:
+            if self.demanded[place]:
+                self.status[place] |= FAILING
+
+    def clear_failing(self, places: Iterable[int]) -> None:
+        for place in places:
+            self.status[place] &= ~FAILING
+
+    def make_unknown(self, place: int, quality: int = STALE) -> None:
+        self.values[place], self.quality[place] = nan, quality
+        self.status[place] &= FAILING
+
+
+class Group:
+    """Adjacent outputs. Those with a demand share a write, and all share a read-back."""
+
+    def __init__(self, outputs: Outputs, link: ModbusLink, device: Device, span: Span) -> None:
+        self.outputs = outputs
+        self.link = link
+        self.device = device
+        self.places = span.places
+        self.writes: list[OutputWrite] = []
+        self.readback = ReadBack(self, span) if outputs.points[span.places[0]].reads_own_register else None
+        self._apart = False
+        self._is_reading = self.readback is not None
+        outputs.groups.append(self)
+        device.on_loss.append(self._lose)
+        if self.readback:
+            link.polls.append(self.readback)
+
+    def replan(self) -> None:
+        demanded = self.outputs.demanded
+        runs = [tuple(run) for wanted, run in groupby(self.places, demanded.__getitem__) if wanted]
+        if self._apart:
+            runs = [(place,) for run in runs for place in run]
+        earlier = {write.places: write for write in self.writes}
+        self.writes = [earlier.pop(run, None) or OutputWrite(self, run) for run in runs]
+        for write in earlier.values():
+            write.worth_repeating = False
+            self.link.cancel(write)
+            self.device.clear_fault(write)
+        if self.readback is None:
+            for place in self.places:
+                if not demanded[place]:
+                    self.outputs.make_unknown(place)
+        self._steer_readback()
+
+    def write_apart(self) -> None:
+        """A write of several was refused. One bad register must not keep its neighbours from their values."""
+        self._apart = True
+        self.replan()
+        self.outputs.list_writes()
+        for write in self.writes:
+            write.demand(self.outputs.demands, -inf)
+
+    def written(self, write: OutputWrite, raws: tuple[float, ...]) -> None:
+        outputs = self.outputs
+        for (place, offset, scale, _, _, _), raw in zip(write.rows, raws, strict=True):
+            if self.readback or outputs.demanded[place]:
+                outputs.values[place] = raw * scale + offset
+                outputs.sampled_s[place] = write.asked_s
+                outputs.quality[place] = GOOD
+                outputs.status[place] = WRITTEN
+        if self._is_reading:
+            self._steer_readback()
+
+    def places_to_read(self) -> list[int]:
+        demanded, status = self.outputs.demanded, self.outputs.status
+        return [place for place in self.places if not (demanded[place] and status[place] & WRITTEN)]
+
+    def _steer_readback(self) -> None:
+        if self.readback is None or self._is_reading == bool(self.places_to_read()):
+            return
+        self._is_reading = self.readback.worth_repeating = not self._is_reading
+        self.readback.due_s = -inf if self._is_reading else inf
+        if not self._is_reading:
+            self.link.cancel(self.readback)
+            self.device.clear_fault(self.readback)
+
+    def _lose(self) -> None:
+        for place in self.places:
+            self.outputs.make_unknown(place)
+        for write in self.writes:
+            write.forget()
+        if self.readback:
+            self._steer_readback()
+            self.readback.due_s = -inf
+
+
+class ReadBack(Read):
+    def __init__(self, group: Group, span: Span) -> None:
+        period_s = span.period_s if span.period_s > group.link.poller.cycle_s else 0.0
+        super().__init__(group.device, span.first, span.count, period_s)
+        self._group = group
+        self._known: dict[int, float] = {}
+        self._data = b""
+
+    def __str__(self) -> str:
+        return super().__str__().replace("reading", "reading back", 1)
+
+    def answered(self, data: bytes) -> None:
+        outputs = self._group.outputs
+        if data != self._data:
+            self._data = data
+            self._known = {place: self._decode(outputs.points[place], data) for place in self._group.places}
+        for place in self._group.places_to_read():
+            if isfinite(value := self._known[place]):
+                outputs.values[place], outputs.quality[place] = value, GOOD
+                outputs.sampled_s[place] = self.asked_s
+                outputs.status[place] = outputs.status[place] & FAILING | READ
+            else:
+                outputs.make_unknown(place, BAD)
+
+    def _decode(self, point: OutputPoint, data: bytes) -> float:
+        step = point.location.address - self.first.address
+        if self.first.is_bit:
+            return point.decode(bytes([0, data[step // 8] >> step % 8 & 1]))
+        return point.decode(data[2 * step : 2 * (step + point.width)])
+
+    def refused(self) -> None:
+        for place in self._group.places_to_read():
+            self._group.outputs.make_unknown(place, BAD)
+
+    def unanswered(self) -> None:
+        if self.misses > self.device.settings.retries:
+            for place in self._group.places_to_read():
+                self._group.outputs.make_unknown(place)

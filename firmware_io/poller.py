@@ -1,0 +1,101 @@
+"""Waiting for any link, or for a moment. Times named `at` or `until` are `time.monotonic()` seconds."""
+
+import ctypes
+import os
+import select
+import time
+from collections.abc import Callable
+from math import inf, nan
+from typing import Protocol
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_TFD_TIMER_ABSTIME = 1
+_MOST_EVENTS = 32
+
+
+class Timed(Protocol):
+    wake_at: float
+
+    def wake(self, now: float) -> None: ...
+
+
+class Poller:
+    """What all links share: one epoll set, their timers, and the controller's time."""
+
+    def __init__(self, cycle_s: float, wake_fd: int | None, speed: float) -> None:
+        self.cycle_s = cycle_s
+        self.speed = speed
+        self.stamp_s = nan  # The controller's time at the latest scan.
+        self.timed: list[Timed] = []
+        self.wake_at = inf  # No link needs waking before this.
+        self.awaited: set[Timed] = set()  # The links that the cycle is waiting for.
+        self.woken = False
+        self._epoll = select.epoll()
+        # epoll counts whole milliseconds, and Python has no timerfd of its own before 3.13.
+        self._timer = _libc.timerfd_create(time.CLOCK_MONOTONIC, os.O_CLOEXEC | os.O_NONBLOCK)
+        if self._timer < 0:
+            raise OSError(ctypes.get_errno(), "cannot create a timer")
+        self._timer_at = 0.0
+        self._itimerspec = (ctypes.c_long * 4)()
+        self._handlers: dict[int, Callable[[float], None]] = {}
+        self._epoll.register(self._timer, select.EPOLLIN | select.EPOLLET)
+        self._wake_fd = wake_fd
+        if wake_fd is not None:
+            self._handlers[wake_fd] = self._note_wake
+            self._epoll.register(wake_fd, select.EPOLLIN | select.EPOLLONESHOT)
+
+    def watch(self, fd: int, handler: Callable[[float], None]) -> None:
+        self._handlers[fd] = handler
+        self._epoll.register(fd, select.EPOLLIN)
+
+    def forget(self, fd: int) -> None:
+        del self._handlers[fd]
+        self._epoll.unregister(fd)
+
+    def listen_for_wake(self) -> None:
+        """The wake descriptor reports once, so that it cannot spin a wait that has no use for it."""
+        if self._wake_fd is not None:
+            self._epoll.modify(self._wake_fd, select.EPOLLIN | select.EPOLLONESHOT)
+        self.woken = False
+
+    def serve(self, now: float, until: float, expect_reply: bool = False) -> float:
+        """Wait for something to happen, deal with it, and return the time."""
+        if self.wake_at < until:
+            until = self.wake_at
+        if until <= now:
+            timeout_s = 0.0
+        elif expect_reply and until - now > 0.002:
+            # A reply will most likely end this wait, so setting the timer would only delay it.
+            timeout_s = until - now - 0.001
+        else:
+            timeout_s = until - now + 0.05
+            if until != self._timer_at:
+                self._set_timer(until)
+        events = self._epoll.poll(timeout_s, _MOST_EVENTS)
+        now = time.monotonic()
+        for fd, _ in events:
+            if fd in self._handlers:
+                self._handlers[fd](now)
+        if now >= self.wake_at:
+            self._wake_links(now)
+        return now
+
+    def _set_timer(self, until: float) -> None:
+        self._timer_at = until
+        self._itimerspec[2:] = divmod(int(until * 1e9) + 100, 1_000_000_000)
+        _libc.timerfd_settime(self._timer, _TFD_TIMER_ABSTIME, self._itimerspec, None)
+
+    def _wake_links(self, now: float) -> None:
+        for link in self.timed:
+            if link.wake_at <= now:
+                link.wake_at = inf
+                link.wake(now)
+        self.wake_at = min([link.wake_at for link in self.timed], default=inf)
+
+    def _note_wake(self, now: float) -> None:
+        self.woken = True
+
+    def close(self) -> None:
+        if not self._epoll.closed:
+            self._epoll.close()
+            os.close(self._timer)

@@ -1,0 +1,123 @@
+"""Modbus TCP, where a transaction id ties each reply to its request."""
+
+from firmware_io.device import Device
+from firmware_io.framing import MBAP_SIZE, FramingError, split_mbap
+from firmware_io.messages import is_exception_to, mismatch_words
+from firmware_io.modbus_link import ModbusLink
+from firmware_io.poller import Poller
+from firmware_io.request import Request
+
+MOST_REMEMBERED = 64
+LONGEST_RUN_BYTES = 16384
+
+
+class TcpLink(ModbusLink):
+    def __init__(self, devices: list[Device], poller: Poller) -> None:
+        super().__init__(devices, poller)
+        self.window = min(device.settings.max_pending for device in devices)
+        self._swapped = devices[0].settings.transaction_id == "swapped"
+        self._number = 0
+        self._rest = b""
+        self._given_up: dict[bytes, Device] = {}
+        self._answering_late: set[Device] = set()
+        self._hint = ""
+
+    def send(self, request: Request, now: float) -> None:
+        self._number = self._number % 0xFFFF + 1
+        key = self._number.to_bytes(2)
+        self.pending[key[::-1] if self._swapped else key] = request
+        request.expires_at = now + request.device.timeout_s
+        self.transmit(key + request.header + request.body, now)
+
+    def received(self, data: bytes, now: float) -> None:
+        if self._rest or len(data) < MBAP_SIZE or len(data) != MBAP_SIZE + data[5]:
+            self._reassemble(data, now)
+        else:
+            self._take(data, now)
+        self.advance(now)
+
+    def _reassemble(self, data: bytes, now: float) -> None:
+        data = self._rest + data
+        try:
+            frames, rest = split_mbap(data)
+        except FramingError as error:
+            self._lose_place(str(error), now)
+            return
+        # With no check sum, bytes left over are the only sign that the frame before them was too long.
+        if rest and len(data) < LONGEST_RUN_BYTES and len(frames) <= 1 + len(self.pending):
+            self._rest = data[-len(rest) - len(frames[-1]) :] if frames else rest
+            frames = frames[:-1]
+        else:
+            self._rest = rest
+        for frame in frames:
+            if self.fd >= 0:
+                self._take(frame, now)
+
+    def _take(self, frame: bytes, now: float) -> None:
+        request = self.pending.get(frame[:2])
+        if request and frame.startswith(request.reply_header + request.expected, 2):
+            del self.pending[frame[:2]]
+            self.succeeded(request, now)
+            request.answered(frame[MBAP_SIZE + len(request.expected) :])
+            return
+        try:
+            split_mbap(frame)
+        except FramingError as error:
+            self._lose_place(str(error), now)
+            return
+        body = frame[MBAP_SIZE:]
+        if request is None:
+            self._note_stray(frame[:2])
+            return
+        del self.pending[frame[:2]]
+        if is_exception_to(request.body, body):
+            self.got_exception(request, body[2], now)
+        else:
+            request.device.bad_replies += 1
+            self.missed(request, mismatch_words(request.body, request.expected, body), now)
+            self.drop_if_dead(now)
+
+    def _note_stray(self, key: bytes) -> None:
+        if device := self._given_up.pop(key, None):
+            device.late_replies += 1
+            self._answering_late.add(device)
+            return
+        wanted, request = next(iter(self.pending.items()), (b"", None))
+        (request.device if request else self.devices[0]).bad_replies += 1
+        if request:
+            sent = wanted[::-1] if self._swapped else wanted
+            quirk = "strict" if key == sent else "swapped" if key == sent[::-1] else "ignore"
+            self._hint = (
+                f"transaction id {sent.hex(' ')} was sent and {key.hex(' ')} came back; "
+                f'if the device always does that, set transaction_id = "{quirk}"'
+            )
+
+    def _lose_place(self, reason: str, now: float) -> None:
+        for device in {request.device for request in self.pending.values()} or self.devices[:1]:
+            device.bad_replies += 1
+        self.drop(now, reason)
+
+    def expired(self, key: bytes, now: float) -> None:
+        request = self.pending.pop(key)
+        if len(self._given_up) >= MOST_REMEMBERED:
+            self._given_up.clear()
+        self._given_up[key] = request.device
+        self.timed_out(request, self._timeout_hint(request.device), now)
+        if self._rest:
+            self.drop(now, None)  # The next reply would be taken for the rest of this one.
+        else:
+            self.drop_if_dead(now)
+
+    def _timeout_hint(self, device: Device) -> str:
+        hint, self._hint = self._hint, ""
+        if device in self._answering_late:
+            self._answering_late.remove(device)
+            return "its replies come late; raise timeout"
+        if self._rest:
+            return "the reply was cut short or had the wrong length"
+        return hint or "check unit_id; a raw serial converter needs modbus+rtu+tcp://"
+
+    def closed(self, now: float) -> None:
+        self._rest = b""
+        self._given_up.clear()
+        super().closed(now)

@@ -1,0 +1,151 @@
+"""The requests that write: a run of adjacent outputs, and the heartbeat."""
+
+import struct
+from collections.abc import Sequence
+from math import inf
+from typing import TYPE_CHECKING
+
+from pymodbus.pdu import pack_bitstring
+
+from firmware_io.address import Register
+from firmware_io.device import Device
+from firmware_io.messages import write_start
+from firmware_io.modbus_link import ModbusLink
+from firmware_io.plan import writes_singly
+from firmware_io.request import Request
+from firmware_io.values import FORMATS, byte_positions, raw_range
+
+if TYPE_CHECKING:
+    from firmware_io.outputs import Group
+
+ACKNOWLEDGED_BYTES = 6
+# A PLC may read the counter as signed, and may take zero for "never written".
+LARGEST_HEARTBEAT = 32767
+
+
+class Write(Request):
+    """`wanted` is the data as registers; a coil is a register that holds 0 or 1."""
+
+    is_write = True
+
+    def __init__(self, link: ModbusLink, device: Device, first: Register, count: int) -> None:
+        self.link = link
+        self._is_bit = first.is_bit
+        self._single = writes_singly(device.settings, count)
+        self._start = write_start(device.settings.unit_id, first, count, single=self._single)
+        self.wanted = bytes(2 * count)
+        body = self._start + self._wire_data()
+        super().__init__(device, first, count, body, body[:ACKNOWLEDGED_BYTES])
+        self.sent: bytes | None = None  # What the device has, or will have if all goes well.
+        self.acknowledged: bytes | None = None
+
+    def _wire_data(self) -> bytes:
+        if not self._is_bit:
+            return self.wanted
+        if self._single:
+            return b"\xff\x00" if self.wanted[1] else b"\x00\x00"
+        return pack_bitstring([bool(byte) for byte in self.wanted[1::2]])
+
+    def prepare(self) -> None:
+        self.sent, self.acknowledged = self.wanted, None
+        self.body = body = self._start + (self._wire_data() if self._is_bit else self.wanted)
+        self.expected = body[:ACKNOWLEDGED_BYTES]
+
+
+class Heartbeat(Write):
+    worth_repeating = False  # Only a finished step may feed the device's watchdog.
+
+    def __init__(self, link: ModbusLink, device: Device, where: Register) -> None:
+        super().__init__(link, device, where, 1)
+        self.period_s = device.settings.heartbeat_period_s
+        self._count = 0
+        device.on_loss.append(self.stop)
+
+    def beat(self, soon_s: float, stamp_s: float) -> None:
+        if not self.busy:
+            due_s = self.due_s + self.period_s
+            self.due_s = due_s if due_s > soon_s else stamp_s + self.period_s
+            self._count = 1 - self._count if self._is_bit else self._count % LARGEST_HEARTBEAT + 1
+            self.wanted = self._count.to_bytes(2)
+            self.link.queue_write(self)
+
+    def stop(self) -> None:
+        self.link.cancel(self)
+        self.due_s = -inf
+
+
+class OutputWrite(Write):
+    def __init__(self, group: "Group", places: tuple[int, ...]) -> None:
+        self.group = group
+        self.places = places
+        points = [group.outputs.points[place] for place in places]
+        super().__init__(group.link, group.device, points[0].location, sum(point.width for point in points))
+        self.rows = [
+            (place, point.offset, point.scale, *raw_range(point.data_type), point.data_type[0] != "f")
+            for place, point in zip(places, points, strict=True)
+        ]
+        self._format = struct.Struct(">" + "".join(FORMATS[point.data_type].format[1:] for point in points))
+        positions = [
+            2 * (point.location.address - self.first.address) + position
+            for point in points
+            for position in byte_positions(point.order, 2 * point.width)
+        ]
+        self._positions = positions if positions != sorted(positions) else None
+        self._refresh_s = points[0].refresh_s or inf
+        self.failures = 0
+        self.was_refused = False
+
+    def demand(self, demands: Sequence[float], soon_s: float) -> None:
+        """Queue it if there is a change, or a refresh is due. It is `Point.encode` for the whole run."""
+        raws = []
+        for place, offset, scale, low, high, is_whole in self.rows:
+            raw = (demands[place] - offset) / scale
+            if not low <= raw <= high:
+                raw = low if raw < low else high
+            raws.append(round(raw) if is_whole else raw)
+        data = self._format.pack(*raws)
+        self.wanted = data = self._reordered(data) if self._positions else data
+        if self.busy or (data == self.sent and not self.due_s <= soon_s):
+            return
+        self.link.queue_write(self)
+        if self.device.failure:
+            self.group.outputs.mark_failing(self.places)
+
+    def _reordered(self, data: bytes) -> bytes:
+        return bytes([data[position] for position in self._positions]) if self._positions else data
+
+    def answered(self, data: bytes) -> None:
+        self.acknowledged = sent = self.sent
+        if sent is None:
+            return
+        self.due_s = self.asked_s + self._refresh_s
+        self.group.written(self, self._format.unpack(self._reordered(sent) if self._positions else sent))
+        if self.wanted != sent and self.worth_repeating:
+            self.link.queue_write(self)
+
+    def answered_unsurely(self) -> None:
+        # Writes do get through. This value counts once a later acknowledgement leaves no doubt.
+        self.sent = None
+        self.group.outputs.clear_failing(self.places)
+
+    def refused(self) -> None:
+        is_outdated = self.wanted != self.sent
+        self.unanswered()
+        if len(self.places) > 1:
+            self.group.write_apart()
+        elif is_outdated and self.worth_repeating:
+            self.link.queue_write(self)
+        else:
+            self.was_refused = True
+
+    def unanswered(self) -> None:
+        self.sent = None
+        self.group.outputs.mark_failing(self.places)
+
+    def forget(self) -> None:
+        """Drop it from the queue, and send the next demand whatever that is."""
+        if self.busy:
+            self.link.cancel(self)
+            self.group.outputs.mark_failing(self.places)
+        self.sent = None
+        self.failures += 1
