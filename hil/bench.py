@@ -21,7 +21,6 @@ class Bench:
     """
 
     level = ""
-    modules: dict[str, Module]
 
     def __init__(
         self,
@@ -38,9 +37,12 @@ class Bench:
         self.cycle_s = config.controller.cycle_s
         self.controller = Controller(config)
         self.process = Process(plant, list(config.inputs), self.cycle_s)
+        self.modules = {name: Module(name, config, plant) for name in config.devices}
         self.panel = Panel(self.controller)
         self.events: list[tuple[float, Event]] = []
+        self.broker_url: str | None = None  # Set it before `open` to use a broker of your own.
         self.broker_facts: dict[str, float] = {}  # What a subscriber has seen, where there is a broker.
+        self.needs: set[str] = set()  # What its user will ask of it, in the words of `lacks`.
         self.operated = True  # Whether the plant's modelled operator is at work.
         self._operator_cycles = max(1, round(plant.operator_period_s / self.cycle_s))
 
@@ -48,14 +50,20 @@ class Bench:
     def time_s(self) -> float:
         return self.process.cycle * self.cycle_s
 
+    @property
+    def urls(self) -> dict[str, str]:
+        """Where a client finds each emulated device."""
+        return {}
+
     def exchange(self) -> object:
         """Let the controller read the plant as it now is, decide and write."""
         raise NotImplementedError
 
     def advance(self) -> None:
         """Let the operator look, and move the plant on by a cycle."""
-        if self.process.cycle % self._operator_cycles == 0 and self.operated and self.panel.live:
-            self.plant.operate(self.panel)
+        panel, is_due = self.panel, self.process.cycle % self._operator_cycles == 0
+        if is_due and self.operated and panel.live and not panel.unanswered:
+            self.plant.operate(panel)
         self.process.step()
 
     def step(self) -> Any:
@@ -64,7 +72,11 @@ class Bench:
         return result
 
     def lacks(self, need: str) -> str | None:
-        """Why this bench cannot give a fault, "signals", "commands" or "broker", if it cannot."""
+        """Why this bench cannot give it, if so.
+
+        A need is a fault's name, "device.<name>" for faults of that device, "signals", "commands", "broker",
+        or "overrides" for changes to the config.
+        """
         return None
 
     def show_faults(self, broker_down: bool) -> None:

@@ -37,16 +37,32 @@ def find_plant(name: str, folder: Path = Path()) -> type[Plant]:
         from hil.playback import playback_plant
 
         return playback_plant(folder / name)
-    added = {point.name: point.value for point in entry_points(group="edgectl.plants")}
-    place, _, attribute = added.get(name, name).partition(":")
+    place, _, attribute = _added_plants().get(name, name).partition(":")
     if not (attribute or place.endswith(".py")):
-        raise InputError(f"there is no plant {name!r}; {suggestion(name, [*shipped_plants(), *added])}")
+        raise _no_such_plant(name)
     try:
         module = _run_file(folder / place) if place.endswith(".py") else import_module(place)
         namespace = {attribute: getattr(module, attribute)} if attribute else vars(module)
     except Exception as error:  # Users' code may raise anything.
         raise InputError(f"cannot load {name!r}: {type(error).__name__}: {error}") from None
     return _only_plant(namespace, name)
+
+
+def find_named_plant(name: str) -> type[Plant]:
+    """One that is shipped or installed, and so has a config and scenarios of its own."""
+    if name not in shipped_plants() and name not in _added_plants():
+        raise _no_such_plant(name)
+    return find_plant(name)
+
+
+def _added_plants() -> dict[str, str]:
+    return {point.name: point.value for point in entry_points(group="edgectl.plants")}
+
+
+def _no_such_plant(name: str) -> InputError:
+    return InputError(
+        f"there is no plant {name!r}; {suggestion(name, [*shipped_plants(), *_added_plants()])}"
+    )
 
 
 def _run_file(path: Path) -> ModuleType:

@@ -95,6 +95,11 @@ class Upset(Settings):
     def target(self) -> str:
         return self.sensor or self.valve or self.device or ""
 
+    @property
+    def need(self) -> str:
+        """What it asks of a bench."""
+        return f"device.{self.device}" if self.device else self.fault or ""
+
     def describe(self) -> str:
         changes = [f"{name} = {value:g}" for name, value in self.disturbance.items()]
         return ", ".join([f"{self.fault} {self.target}".strip()] * bool(self.fault) + changes)

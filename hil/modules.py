@@ -27,10 +27,6 @@ class Trouble:
     def cut_off(self) -> bool:
         return self.half_open or self.unplugged or self.powered_off
 
-    @property
-    def erratic(self) -> bool:
-        return bool(self.delay_s or self.loss or self.corruption or self.late or self.baud)
-
 
 class Module:
     """One device of the config. Its outputs' registers are the plant's valve demands."""
@@ -51,6 +47,13 @@ class Module:
     @property
     def refuses_writes(self) -> bool:
         return self.tripped and self.watchdog == "latched"
+
+    @property
+    def dead(self) -> bool:
+        """Whether no request at all can succeed."""
+        trouble = self.trouble
+        always_struck = 1 in (trouble.loss, trouble.corruption, trouble.late)
+        return trouble.cut_off or always_struck or bool(trouble.exception) or trouble.delay_s > self.settings.timeout_s
 
     @property
     def eventful(self) -> bool:

@@ -19,6 +19,7 @@ class Panel:
         self.states = {info.name: info.states for info in controller.table.infos if info.states}
         self.output_indices = {name: index for index, name in enumerate(controller.outputs)}
         self.pending: list[Command] = []
+        self.unanswered = 0  # Commands that are on their way to a controller in another process.
         self.refused: list[tuple[Command, str]] = []  # Every command that was refused so far, and why.
         self.go_dark()
 
@@ -66,6 +67,16 @@ class Panel:
         commands = tuple(self.pending)
         self.pending.clear()
         return commands
+
+    def send_off(self) -> tuple[Command, ...]:
+        """Take the commands for a controller in another process. Each must then be `answered`."""
+        self.unanswered += len(self.pending)
+        return self.take_commands()
+
+    def answered(self, command: Command, refusal: str | None) -> None:
+        self.unanswered -= 1
+        if refusal is not None:
+            self.refused.append((command, refusal))
 
     def refuse_pending(self, why: str) -> None:
         self.refused += [(command, why) for command in self.take_commands()]

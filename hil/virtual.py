@@ -37,8 +37,7 @@ class VirtualBench(Bench):
     ) -> None:
         super().__init__(plant, config, overrides)
         self.frame = self.controller.new_frame()
-        self.field = VirtualField(self.config, self.process, self.frame)
-        self.modules = self.field.modules
+        self.field = VirtualField(self.config, self.process, self.modules, self.frame)
         self._stopped_s: float | None = None
 
     def exchange(self) -> Result | None:

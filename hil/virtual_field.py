@@ -99,11 +99,11 @@ def _write(
 class VirtualField:
     """What the scanner and the devices do between a process and a frame."""
 
-    def __init__(self, config: Config, process: Process, frame: Frame) -> None:
+    def __init__(self, config: Config, process: Process, modules: dict[str, Module], frame: Frame) -> None:
         self.config = config
         self.process = process
         self.frame = frame
-        self.modules = {name: Module(name, config, process.plant) for name in config.devices}
+        self.modules = modules
         self.troubled = False  # Set it before giving a module a fault or a watchdog: those take time.
         self._links = np.zeros(len(self.modules), np.uint8)
         self._misses = dict.fromkeys(self.modules, 0)
@@ -163,7 +163,7 @@ class VirtualField:
 
     def _link(self, module: Module) -> int:
         trouble, settings, cycle_s = module.trouble, module.settings, self.process.cycle_s
-        if trouble.cut_off or trouble.exception or trouble.delay_s > settings.timeout_s:
+        if module.dead:
             return FAILED
         if self.process.cycle % max(1, ceil(_pass_s(module) / cycle_s)):
             return MISSED

@@ -32,6 +32,11 @@ class Source(NamedTuple):
     states: Sequence[str] = ()
     needs: str = ""  # What a bench must have to give it.
 
+    def show(self, value: float, digits: int = 5) -> str:
+        if isnan(value):
+            return "unknown"
+        return self.states[int(value)] if self.states else f"{value:.{digits}g} {self.unit}".strip()
+
 
 def sources_of(bench: Bench) -> dict[str, Source]:
     """Every name. A signal wins over a name of the bench's."""
@@ -66,7 +71,7 @@ def sources_of(bench: Bench) -> dict[str, Source]:
         f"mode.{name}": Source(mode(i), "", MODES, "signals") for name, i in panel.output_indices.items()
     }
     found |= {f"alarm.{name}": Source(alarm(name), needs="signals") for name in alarms}
-    found |= {f"watchdog.{name}": Source(watchdog(name), needs="watchdog") for name in config.devices}
+    found |= {f"watchdog.{name}": Source(watchdog(name), needs=f"device.{name}") for name in config.devices}
     found |= {
         f"broker.{name}": Source(broker(name), needs="broker") for name in ("online", "rows", "missing")
     }
@@ -123,10 +128,7 @@ class Watch:
             table.quality[index] = own if place is None else self.bench.panel.quality[place]
 
     def show(self, name: str, value: float) -> str:
-        source = self.sources[name]
-        if isnan(value):
-            return "unknown"
-        return source.states[int(value)] if source.states else f"{value:.5g} {source.unit}".strip()
+        return self.sources[name].show(value)
 
     def _source(self, name: str) -> Source:
         if name not in self.sources:

@@ -3,7 +3,7 @@
 import signal
 import tomllib
 from collections.abc import Iterable
-from math import isfinite
+from math import inf, isfinite
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -28,6 +28,26 @@ def parse_pairs(texts: Iterable[str]) -> dict[str, Any]:
         except tomllib.TOMLDecodeError:
             pairs[key] = value
     return pairs
+
+
+def _seconds(context: click.Context, parameter: click.Parameter, text: str | None) -> float:
+    if text is None:
+        return inf
+    from firmware_io.schema import parse_duration
+
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+duration_option = click.option(
+    "--duration",
+    "duration_s",
+    callback=_seconds,
+    metavar="TIME",
+    help="Stop after this much wall time, as in 30s.",
+)
 
 
 def check_speed(context: click.Context, parameter: click.Parameter, speed: float | None) -> float | None:

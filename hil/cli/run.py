@@ -12,7 +12,7 @@ from edgectl.errors import InputError, needs_extra
 from hil.cli.options import FILE, interrupt_on_signals, parse_pairs, seed_option
 
 if TYPE_CHECKING:
-    from hil.scenario.runner import BenchMaker, Outcome, Trial
+    from hil.scenario.runner import Outcome, Trial
 
 RESULTS = Path("hil-results")
 COLOURS = {"pass": "green", "fail": "red", "skip": "yellow"}
@@ -55,13 +55,14 @@ def command(
     none, all the shipped scenarios run. The default level is virtual time.
     """
     from hil.catalog import find_scenarios
+    from hil.levels import bench_maker
     from hil.scenario import results
 
     paths = find_scenarios(names)
     if only_list:
         _list(paths, as_json)
         return
-    trials = _prepare(paths, _bench_maker(wire, bench_path), seed, parse_pairs(changes), config_path)
+    trials = _prepare(paths, bench_maker(wire, bench_path), seed, parse_pairs(changes), config_path)
     given = [("--bench", bench_path), ("--config", config_path), *(("--set", change) for change in changes)]
     options = ["--wire"] * wire + [str(word) for pair in given if pair[1] for word in pair]
     junit, html = _result_paths(junit, html, no_files)
@@ -88,22 +89,6 @@ def _list(paths: list[Path], as_json: bool) -> None:
         print_json(titles)
     else:
         click.echo("\n".join(f"{path}\n    {title}" for path, title in titles.items()))
-
-
-def _bench_maker(wire: bool, bench_path: Path | None) -> "BenchMaker":
-    if wire and bench_path:
-        raise click.UsageError("--wire and --bench are different levels; give one")
-    if bench_path:
-        from hil.hardware import hardware_bench
-
-        return hardware_bench(bench_path)
-    if wire:
-        from hil.lockstep import WireBench
-
-        return WireBench
-    from hil.virtual import VirtualBench
-
-    return VirtualBench
 
 
 def _prepare(paths: list[Path], *arguments: Any) -> list["Trial"]:

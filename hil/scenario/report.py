@@ -89,7 +89,7 @@ def _plot(
     height_in = 0.5 + 1.25 * len(shown)
     with page.figure(caption, height_in) as figure:
         # Fixed margins, since a layout engine would measure every label and double the time.
-        figure.set_layout_engine("none")
+        figure.set_layout_engine(None)
         figure.subplots_adjust(0.1, 0.45 / height_in, 0.78, 1 - 0.08 / height_in, hspace=0.18)
         for axes, group in zip(
             figure.subplots(len(shown), sharex=True, squeeze=False)[:, 0], shown, strict=True

@@ -2,7 +2,7 @@
 
 import time
 from array import array
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from math import inf
 from pathlib import Path
@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from edgectl.config.load import Config, load_config
+from edgectl.config.load import load_config
 from edgectl.config.problems import ConfigError, Problem
 from edgectl.core.expression import ExpressionError
 from edgectl.errors import EdgectlError, InputError
-from hil.bench import Bench
 from hil.catalog import find_plant
 from hil.injector import Injector
+from hil.levels import BenchMaker
 from hil.plant import Plant
 from hil.recording import Recording
 from hil.scenario.checks import Verdict, clock, judge
@@ -25,7 +25,6 @@ from hil.scenario.script import Script, action_problems, commands_of
 from hil.virtual import VirtualBench
 from hil.watch import Formula, Watch
 
-BenchMaker = Callable[[Plant, Config], Bench]
 ROWS_AROUND = (-30, -10, -3, -1, 0, 1, 3, 10)
 
 
@@ -84,10 +83,12 @@ class Trial:
         self.bench.operated = scenario.operator
         self.watch = Watch(self.bench)
         self._problems: list[Problem] = []
+        self._needs = {"overrides"} if scenario.overrides or scenario.remove or overrides else set()
         self.script = self._script()
         self.formulas = [self._formula_of(place, one) for place, one in enumerate(scenario.expect)]
         if self._problems:
             raise ConfigError(self._problems, str(path))
+        self.bench.needs = self._needs.union(*(formula.needs for formula in self.formulas))
 
     def run(self) -> Outcome:
         scenario, bench = self.scenario, self.bench
@@ -118,12 +119,11 @@ class Trial:
 
     def _script(self) -> Script:
         injector, conditions = Injector(self.bench), {}
-        self._needs: set[str] = set()
         for place, event in enumerate(self.scenario.events):
             self._problems += [
                 (f"events.{place}.{key}", why) for key, why in action_problems(event, injector)
             ]
-            self._needs |= {event.fault or "", "commands" if commands_of(event) else ""}
+            self._needs |= {event.need, "commands" if commands_of(event) else ""}
             if event.when is not None:
                 conditions[place] = self._formula(f"events.{place}.when", event.when)
                 self._needs |= conditions[place].needs

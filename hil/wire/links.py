@@ -32,10 +32,14 @@ class Link:
         self.modules = modules
         self.process = process
         self.framing = endpoint.framing
+        self.echo = False  # The adapter at the client's end is simulated too, and hears itself.
         self.port = port_type(loop, endpoint, self.on_bytes)
 
     def on_bytes(self, stream: Stream, data: bytes) -> None:
         raise NotImplementedError
+
+    def stream(self) -> None:
+        """Send what its device sends unasked."""
 
     def update(self) -> None:
         """Called after the plant has moved on, and after a fault has come or gone."""
@@ -90,7 +94,6 @@ class ModbusLink(Link):
             number: Unit([module for module in modules if module.settings.unit_id == number], process)
             for number in {module.settings.unit_id for module in modules}
         }
-        self.echo = False  # The adapter at the client's end is simulated too, and hears itself.
 
     def on_bytes(self, stream: Stream, data: bytes) -> None:
         now_s = time.monotonic()
@@ -147,8 +150,12 @@ class LineLink(Link):
     def update(self) -> None:
         super().update()
         cycle = self.process.cycle
-        if not self.module.settings.request and cycle % self._period == 0 and cycle != self._sent_cycle:
+        if cycle % self._period == 0 and cycle != self._sent_cycle:
             self._sent_cycle = cycle
+            self.stream()
+
+    def stream(self) -> None:
+        if not self.module.settings.request:
             for stream in self.port.streams:
                 self._send(stream, self.module, self._line())
 

@@ -9,8 +9,12 @@ from typing import Any
 
 class Loop:
     def __init__(self) -> None:
-        self._selector = selectors.DefaultSelector()
+        self._selector = selectors.EpollSelector()
         self._timers = sched.scheduler(time.monotonic, lambda seconds: None)
+
+    def fileno(self) -> int:
+        """Readable when `run` has a descriptor to serve."""
+        return self._selector.fileno()
 
     def watch(self, file: Any, on_readable: Callable[[], object]) -> None:
         self._selector.register(file, selectors.EVENT_READ, on_readable)

@@ -39,6 +39,7 @@ class Stream:
             self.port.streams.remove(self)
             self.port.loop.forget(self.descriptor)
             os.close(self.descriptor)
+            self.port.closed(self)
 
     def _receive(self) -> None:
         try:
@@ -73,6 +74,9 @@ class Port:
 
     def close(self) -> None:
         self.unplug()
+
+    def closed(self, stream: Stream) -> None:
+        """One of its streams has ended."""
 
 
 class TcpPort(Port):
@@ -112,7 +116,10 @@ class TcpPort(Port):
         with suppress(BlockingIOError, ConnectionError):
             connection = listener.accept()[0]
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            Stream(self, connection.detach())
+            self.accepted(Stream(self, connection.detach()))
+
+    def accepted(self, stream: Stream) -> None:
+        """A client has connected."""
 
 
 class PtyPort(Port):

@@ -1,0 +1,1 @@
+"""Benches with real wires: the daemon in lockstep, a served plant, and hardware."""

@@ -1,0 +1,70 @@
+"""Child processes that never outlive the bench, even if it is killed."""
+
+import ctypes
+import os
+import runpy
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from time import monotonic, sleep
+
+PR_SET_PDEATHSIG = 1
+STOP_WITHIN_S = 20.0
+
+
+def last_lines(log: Path) -> str:
+    return "\n".join(log.read_text(errors="replace").splitlines()[-8:])
+
+
+class Child:
+    """`python -m module arguments`, with its output in a file."""
+
+    def __init__(self, module: str, arguments: Sequence[object], log: Path, keep: Sequence[int] = ()) -> None:
+        self.log = log
+        words = [sys.executable, "-P", "-m", __name__, os.getpid(), module, *arguments]
+        with log.open("ab") as output:
+            # In a session of its own it does not hear Ctrl-C, so the bench can stop things in order.
+            self.process = subprocess.Popen(
+                list(map(str, words)),
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                pass_fds=keep,
+                start_new_session=True,
+            )
+
+    @property
+    def running(self) -> bool:
+        return self.process.poll() is None
+
+    def output(self) -> str:
+        return self.log.read_text(errors="replace")
+
+    def wait(self, within_s: float, meanwhile: Callable[[float], object] = sleep) -> int:
+        """Its exit status. It is killed if it takes longer. `meanwhile` passes the seconds that it is given."""
+        deadline_s = monotonic() + within_s
+        while self.running and monotonic() < deadline_s:
+            meanwhile(0.01)
+        return self.kill()
+
+    def stop(self, meanwhile: Callable[[float], object] = sleep) -> int:
+        self.process.terminate()
+        return self.wait(STOP_WITHIN_S, meanwhile)
+
+    def kill(self) -> int:
+        self.process.kill()
+        return self.process.wait()
+
+
+def _main() -> None:
+    parent, module = sys.argv[1:3]
+    del sys.argv[1:3]
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() == int(parent):
+        runpy.run_module(module, run_name="__main__", alter_sys=True)
+
+
+if __name__ == "__main__":
+    _main()

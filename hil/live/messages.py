@@ -1,0 +1,38 @@
+"""What the bench and its stepped daemon send each other.
+
+The daemon answers a Setup with None once it is ready, an Order with a Report, and None with None once it has
+saved its state.
+"""
+
+from array import array
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from edgectl.core.frame import Command, Event
+
+
+class Setup(NamedTuple):
+    config_path: Path
+    state_dir: Path
+    overrides: dict[str, Any]
+    speed: float
+    plant_s: float
+
+
+class Order(NamedTuple):
+    """Run one cycle, and give the wire at most `patience_s` for it."""
+
+    plant_s: float
+    patience_s: float
+    commands: dict[int, Command]
+    dead: set[str]  # The devices that will give no good reply.
+
+
+class Report(NamedTuple):
+    position: tuple[int, int]  # The run and the cycle.
+    values: "array[float]"
+    quality: bytearray
+    modes: bytearray
+    events: list[Event]
+    alarms: list[dict[str, Any]] | None  # None if they are as before.
+    answers: dict[int, str | None]
