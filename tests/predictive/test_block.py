@@ -268,7 +268,8 @@ def test_a_restored_snapshot_goes_on_bit_for_bit(mixer, trained, cycles, lost):
 def test_a_gain_that_turns_round_is_replaced_by_the_linear_fits_with_an_alarm(mixer):
     plant = mixer({"blocks.mpc.learning": "frozen", TEMPERATURE + "prediction_limit": 1e3})
     block = plant.rig.controller.blocks["mpc"]
-    block.weights[0, channel_of_features(block.model.network) == block.model.names.index("hot")] *= -1
+    hot_or_hidden = (block.model.names.index("hot"), -1)
+    block.weights[0, np.isin(channel_of_features(block.model.network), hot_or_hidden)] *= -1
     plant.run(12 * PERIOD)
     assert "wrong sign" in alarm(plant, "mpc.gains")
     assert np.array_equal(block.forecaster.responses[0, 0], block.reference[0, 0])
