@@ -28,6 +28,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from pydantic import ConfigDict
 
+from edgectl.errors import InputError
+from edgectl.learn import METHODS
 from edgectl.learn.graph import Graph
 from edgectl.learn.samples import Samples
 from edgectl.learn.table import Column, Floats, Table
@@ -174,5 +176,8 @@ class SeriesMethod(Method):
 
 
 def find_method(name: str) -> type[Method]:
+    # The name may come from a model file, which must not choose what is imported.
+    if name not in METHODS:
+        raise InputError(f"there is no training method {name!r}: they are {', '.join(METHODS)}")
     method: type[Method] = import_module(f"edgectl.learn.{name}").METHOD
     return method

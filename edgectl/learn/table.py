@@ -1,6 +1,7 @@
 """A data file once it is read: columns of numbers, in time order, with its gaps and batches known."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property
@@ -16,6 +17,8 @@ from edgectl.models.window import MAX_MISSED
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
+
+UNIT_IN_NAME = re.compile(r"[(\[（]([^()\[\]（）]*)[)\]）]$")
 
 
 @dataclass(frozen=True)
@@ -83,8 +86,10 @@ class Table:
     # Seconds since 1970 where `dated`, else since any origin. None: the rows are evenly spaced.
     times_s: Floats | None = None
     dated: bool = False
-    # True where the times are known to be UTC; False where they are as written, in no named zone.
-    zoned: bool = False
+    # Where the zone is known, its name, and the times are UTC. None: they are as written.
+    timezone: str | None = None
+    # True where the rows were put together from tags that were logged at their own times.
+    aligned: bool = False
     time_name: str = "time"
     # The usual time from row to row, where it is known.
     period_s: float | None = None
@@ -126,12 +131,7 @@ class Table:
         return len(next(iter(self.columns.values())).values) if self.columns else 0
 
     def __getitem__(self, name: str) -> Column:
-        if name in self.columns:
-            return self.columns[name]
-        close = get_close_matches(name, self.columns, 1)
-        shown = ", ".join(list(self.columns)[:30]) + (" ..." if len(self.columns) > 30 else "")
-        hint = f"did you mean {close[0]!r}?" if close else f"its columns are {shown}"
-        raise InputError(f"the data has no column {name!r}: {hint}")
+        return self.columns[find_name(name, self.columns)]
 
     def matrix(self, names: Iterable[str | Variable]) -> Floats:
         """[rows, columns] of numbers. A bare name must be a column of numbers; a Variable may be a category."""
@@ -215,6 +215,27 @@ class Table:
         """The earlier rows and the later ones, cut between batches where there are several."""
         cut = cut_between_batches(np.flatnonzero(self.batch_starts), round(len(self) * (1 - later_share)))
         return self.take(slice(cut)), self.take(slice(cut, None))
+
+
+def find_name(name: str, names: Collection[str]) -> str:
+    """The column that a user means: by its name, in any case and without its unit, or by its number."""
+    if name in names:
+        return name
+
+    def essence(text: str) -> str:
+        return " ".join(text.casefold().split())
+
+    alike = [each for each in names if essence(name) in (essence(each), essence(UNIT_IN_NAME.sub("", each)))]
+    alike = alike or [each for each in names if each == f"column{name}"]
+    if len(alike) == 1:
+        return alike[0]
+    close = alike or get_close_matches(name, names, 1)
+    hint = f"did you mean {close[0]!r}?" if close else f"its columns are {listed(list(names), 30)}"
+    raise InputError(f"the data has no column {name!r}: {hint}")
+
+
+def listed(names: Sequence[str], most: int = 12) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def cut_between_batches(starts: Indices, cut: int) -> int:

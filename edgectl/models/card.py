@@ -51,8 +51,6 @@ class Card(_Record):
     sample_period_s: float | None = Field(None, gt=0)
     # The column whose changes ended a batch in training, so that `predict` splits at the same places.
     batch_column: str | None = None
-    # "none", or "batch" where each row was the mean of a batch.
-    averaging: str = "none"
     training_rows: int = 0
     # By target: "rmse", "mae", "r2", "accuracy" ... on rows that the scored fit never saw.
     scores: dict[str, dict[str, float | None]] = Field(default_factory=dict)

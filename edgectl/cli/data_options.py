@@ -1,0 +1,181 @@
+"""What `inspect`, `train` and `predict` share: options made from settings, progress and notes."""
+
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin
+
+import click
+from pydantic import BaseModel, ValidationError
+
+from edgectl.errors import InputError
+
+Model = TypeVar("Model", bound=BaseModel)
+QUIET_S = 2.0  # Work that ends sooner shows no progress in a log.
+
+
+class GroupedOption(click.Option):
+    """An option that help lists under its own heading."""
+
+    heading = "Options"
+
+
+class GroupedCommand(click.Command):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        groups: dict[str, list[tuple[str, str]]] = {}
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
+                groups.setdefault(getattr(parameter, "heading", "Options"), []).append(record)
+        for heading in sorted(groups, key=lambda heading: heading != "Options"):
+            with formatter.section(heading):
+                formatter.write_dl(groups[heading])
+
+
+def data_argument() -> click.Argument:
+    return click.Argument(["data"], nargs=-1, required=True, type=click.Path(path_type=Path))
+
+
+def options_of(model: type[BaseModel], heading: str) -> list[click.Parameter]:
+    """An option for each field. `settings_from` turns their values back into the model."""
+    options: list[click.Parameter] = []
+    for name, field in model.model_fields.items():
+        flag, kind = _flag(field.alias or name), _bare(field.annotation)
+        extras: dict[str, Any] = {"metavar": {int: "N", float: "X"}.get(kind, "TEXT")}
+        if kind is bool:
+            flag, extras = (
+                f"{flag}/--no-{flag[2:]}" if field.default else flag,
+                {"is_flag": True, "default": None},
+            )
+        elif get_origin(kind) is Literal:
+            extras = {"type": click.Choice(get_args(kind))}
+        elif get_origin(kind) in (tuple, dict):
+            extras = {"multiple": True, "metavar": "A,B" if get_origin(kind) is tuple else "NAME=VALUE"}
+        elif name.endswith("_s"):
+            extras = {"metavar": "DURATION"}
+        text = " ".join((field.description or "").split())
+        if isinstance(field.default, int | float | str) and kind is not bool and "efault" not in text:
+            text += f" Default: {field.default}."
+        option = GroupedOption([flag, _key(model, name)], help=text, **extras)
+        option.heading = heading
+        options.append(option)
+    return options
+
+
+def settings_from(model: type[Model], values: dict[str, Any]) -> Model:
+    given: dict[str, Any] = {}
+    for name, field in model.model_fields.items():
+        key, value = field.alias or name, values[_key(model, name)]
+        if isinstance(value, tuple):
+            value = _pairs(key, value) if get_origin(_bare(field.annotation)) is dict else split_names(value)
+        if value not in (None, (), {}):
+            given[key] = value
+    try:
+        return model.model_validate(given)
+    except ValidationError as error:
+        raise InputError("; ".join(map(_worded, error.errors()))) from None
+
+
+def split_names(texts: Iterable[str]) -> tuple[str, ...]:
+    """The items of options such as A,B. Commas within brackets, as in "flow (t/h, wet)", do not count."""
+    import re
+
+    parts = (part.strip() for text in texts for part in re.split(r"[,，](?![^()\[\]]*[)\]])", text))
+    return tuple(filter(None, parts))
+
+
+def _pairs(key: str, texts: Iterable[str]) -> dict[str, str]:
+    pairs = [text.rpartition("=") for text in split_names(texts)]
+    for name, _, value in pairs:
+        if not name:
+            raise InputError(f"{_flag(key)} {value}: write it as NAME=VALUE")
+    return {name.strip(): value.strip() for name, _, value in pairs}
+
+
+def _worded(detail: Any) -> str:
+    reason = (
+        detail["msg"].removeprefix("Value error, ").replace("Input should", "must").partition(", unable")[0]
+    )
+    return f"{_flag(detail['loc'][0])} {detail['input']!r}: {reason}" if detail["loc"] else reason
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _key(model: type[BaseModel], name: str) -> str:
+    return f"{model.__name__.lower()}_{name}"
+
+
+def _bare(annotation: Any) -> Any:
+    """Without "| None" and constraints."""
+    if get_origin(annotation) in (Union, UnionType):
+        annotation = next(member for member in get_args(annotation) if member is not NoneType)
+    return (
+        getattr(annotation, "__origin__", annotation) if hasattr(annotation, "__metadata__") else annotation
+    )
+
+
+def refuse_overwriting(output: Path, sources: Iterable[Path]) -> None:
+    """Also refuses a missing folder now, and not after the work is done."""
+    if not output.absolute().parent.is_dir():
+        raise InputError(f"cannot write {output}: there is no folder {output.parent}")
+    for source in sources:
+        if output.exists() and source.exists() and output.samefile(source):
+            raise InputError(f"{output} is also read by this command: write to another file")
+
+
+def printable(text: str) -> str:
+    """A file's text must not steer the terminal."""
+    return "".join(char if char.isprintable() or char in "\n\u3000" else "?" for char in text)
+
+
+def show_notes(notes: Iterable[str]) -> None:
+    for note in notes:
+        click.echo(printable(f"Note: {note}"), err=True)
+
+
+def show_table(header: list[str], rows: Iterable[Iterable[object]]) -> None:
+    """The first column is text, and the rest align right."""
+    from rich.cells import cell_len
+
+    def cell(value: object) -> str:
+        if isinstance(value, int | float):
+            return f"{value:,}" if isinstance(value, int) else f"{value:.5g}"
+        return "" if value is None else printable(str(value))
+
+    lines = [header, *([cell(value) for value in row] for row in rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        gaps = [" " * (width - cell_len(text)) for text, width in zip(line, widths, strict=True)]
+        click.echo("  ".join([line[0] + gaps[0], *map(str.__add__, gaps[1:], line[1:])]).rstrip())
+
+
+@contextmanager
+def showing_progress() -> Iterator[Callable[[str, float], None]]:
+    """A bar on a terminal; elsewhere a line now and then."""
+    if not sys.stderr.isatty():
+        due_s = time.monotonic() + QUIET_S
+
+        def log(doing: str, done: float) -> None:
+            nonlocal due_s
+            if time.monotonic() >= due_s:
+                due_s = time.monotonic() + QUIET_S
+                click.echo(printable(f"{doing} ... {done:.0%}" if done else f"{doing} ..."), err=True)
+
+        yield log
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    columns = (
+        SpinnerColumn(),
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TimeElapsedColumn(),
+    )
+    with Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4) as bar:
+        task = bar.add_task("Starting", total=1.0001)
+        yield lambda doing, done: bar.update(task, description=printable(doing), completed=done)

@@ -1,0 +1,56 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from edgectl.cli.data_options import (
+    GroupedCommand,
+    data_argument,
+    options_of,
+    settings_from,
+    show_notes,
+    show_table,
+    showing_progress,
+)
+from edgectl.cli.options import json_option, print_json
+from edgectl.errors import needs_extra
+from edgectl.learn.read_options import ReadOptions
+from firmware_io.schema import format_duration
+
+
+@click.command("inspect", cls=GroupedCommand, params=[data_argument(), *options_of(ReadOptions, "Reading")])
+@json_option
+def command(data: tuple[Path, ...], as_json: bool, **values: Any) -> None:
+    """Show how data files are read."""
+    with needs_extra("train"):
+        from edgectl.learn.description import describe
+        from edgectl.learn.reading import read_table
+
+    with showing_progress() as progress:
+        facts = describe(read_table(data, settings_from(ReadOptions, values), progress))
+    if as_json:
+        print_json(facts)
+        return
+    click.echo(_overview(facts) + "\n")
+    keys = ["unit", "count", "missing", "mean", "std", "min", "max"]
+    rows = ([name, *map(column.get, keys), _labels(column)] for name, column in facts["columns"].items())
+    show_table(["column", *keys, ""], rows)
+    show_notes(facts["notes"])
+
+
+def _overview(facts: dict[str, Any]) -> str:
+    parts = [f"{facts['rows']:,} rows"]
+    if facts["start"]:
+        parts.append(f"from {facts['start']} to {facts['end']}")
+    parts.append(
+        f"one every {format_duration(facts['period_s'])}" if facts["period_s"] else "taken as evenly spaced"
+    )
+    parts += [f"{facts[key]:,} {key}" for key in ("gaps", "batches") if facts[key]]
+    return ", ".join(parts)
+
+
+def _labels(column: dict[str, Any]) -> str:
+    if column["kind"] != "category":
+        return ""
+    shown = ", ".join(label[:12] for label in list(column["categories"])[:3])
+    return f"{column['distinct']:,} labels: {shown}{' ...' * (column['distinct'] > 3)}"

@@ -1,0 +1,77 @@
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import click
+
+from edgectl.cli.data_options import (
+    GroupedCommand,
+    data_argument,
+    options_of,
+    refuse_overwriting,
+    settings_from,
+    show_notes,
+    showing_progress,
+    split_names,
+)
+from edgectl.cli.options import json_option, print_json
+from edgectl.errors import InputError, needs_extra
+from edgectl.learn.read_options import ReadOptions
+from firmware_io.schema import parse_duration
+
+ARGUMENTS = [click.Argument(["model"], type=click.Path(path_type=Path)), data_argument()]
+
+
+@click.command("predict", cls=GroupedCommand, params=[*ARGUMENTS, *options_of(ReadOptions, "Reading")])
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
+    help="The CSV file, or - for standard output.",
+)
+@click.option(
+    "--inputs",
+    multiple=True,
+    metavar="A,B",
+    help="The columns, in the model's order. Default: those on its card.",
+)
+@click.option(
+    "--hold", metavar="DURATION", help="How long an input keeps its value, for tags logged on change."
+)
+@json_option
+def command(
+    model: Path,
+    data: tuple[Path, ...],
+    output: Path,
+    inputs: tuple[str, ...],
+    hold: str | None,
+    as_json: bool,
+    **values: Any,
+) -> None:
+    """Run a model over data files, as the daemon would."""
+    with needs_extra("train"):
+        from edgectl.learn.prediction import predict
+        from edgectl.learn.reading import read_table
+        from edgectl.learn.writing import write_csv
+    from edgectl.models.store import read_model
+    from edgectl.saving import replacing
+
+    try:
+        hold_s = parse_duration(hold) if hold else None
+    except ValueError as error:
+        raise InputError(f"--hold {hold!r} {error}") from None
+    refuse_overwriting(output, [model, *data])
+    stored = read_model(model)
+    with showing_progress() as progress:
+        table = read_table(data, settings_from(ReadOptions, values), progress)
+        results = predict(stored, table, inputs=split_names(inputs), hold_s=hold_s, progress=progress)
+    with nullcontext(click.get_binary_stream("stdout")) if str(output) == "-" else replacing(output) as file:
+        rows, with_result = write_csv(results, file)
+    if as_json:
+        print_json(
+            {"rows": rows, "results": with_result, "columns": list(results.columns), "notes": results.notes}
+        )
+        return
+    show_notes(results.notes)
+    click.echo(f"Wrote {rows:,} rows to {output}, {with_result:,} of them with a result", err=True)

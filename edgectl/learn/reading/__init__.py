@@ -1,0 +1,77 @@
+"""Reading data files as plants save them.
+
+A file becomes text (`source`), a heading and cells (`heading`, `cells`), typed columns with a clock
+(`columns`, `clock`, `shapes`), and at last one table in time order (`ordering`, `joining`).
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from edgectl.errors import InputError
+from edgectl.learn.read_options import ReadOptions
+from edgectl.learn.reading.cells import read_sheet
+from edgectl.learn.reading.joining import beside, check_clocks, families, stacked, tidied
+from edgectl.learn.reading.ordering import in_time_order
+from edgectl.learn.reading.shapes import tables_of
+from edgectl.learn.reading.source import open_sources
+from edgectl.learn.table import Table
+
+BATCH_NAME = re.compile(r"(?i)(batch|lot|strike)[ _.-]?(id|no\.?|nr\.?|num(ber)?|#)?|批次号?|批号")
+FEWEST_ROWS_A_BATCH = 3
+
+FilePath = str | PathLike[str]
+
+
+def read_table(
+    paths: FilePath | Sequence[FilePath],
+    options: ReadOptions | None = None,
+    progress: Callable[[str, float], None] = lambda doing, done: None,
+) -> Table:
+    """One table from one or more CSV, TSV or xlsx files. Its notes say what was assumed and dropped.
+
+    Raises InputError where a file is ambiguous, with the option that settles it.
+    """
+    options = options or ReadOptions()
+    files = [Path(paths)] if isinstance(paths, str | PathLike) else list(map(Path, paths))
+    tables: list[Table] = []
+    notes: list[str] = []
+    for path in files:
+        try:
+            for source in open_sources(path, options):
+                sheet = read_sheet(
+                    source, options, lambda done, name=path.name: progress(f"Reading {name}", done)
+                )  # type: ignore[misc]
+                found, remarks = tables_of(sheet, options)
+                tables += [_with_batches(table, options) for table in found]
+                notes += [f"{path.name}: {remark}" if len(files) > 1 else remark for remark in remarks]
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+    if not tables:
+        raise InputError("name a data file")
+    check_clocks(tables)
+    table = beside([tidied(in_time_order(stacked(family))) for family in families(tables)])
+    for name in options.categories:
+        table = table.with_columns([table[name].as_categories()])
+    if options.batch not in (None, "none"):
+        table = replace(table, batch_column=table[options.batch].name)
+    elif table.batch_column:
+        table = table.noting(f"Column {table.batch_column} marks {table.batch_starts.sum():,} batches.")
+    return replace(table, notes=tuple(dict.fromkeys([*notes, *table.notes])))
+
+
+def _with_batches(table: Table, options: ReadOptions) -> Table:
+    for name, column in table.columns.items():
+        known = column.values[np.isfinite(column.values)]
+        in_runs = (
+            FEWEST_ROWS_A_BATCH * (np.count_nonzero(np.diff(known)) + 1) <= len(table)
+            if BATCH_NAME.fullmatch(name)
+            else False
+        )
+        if name == options.batch or (options.batch is None and in_runs):
+            return replace(table, batch_column=name)
+    return table

@@ -1,0 +1,138 @@
+"""Cells as a column of numbers or of categories, with a count of all that was taken as missing."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from edgectl.learn.read_options import ReadOptions
+from edgectl.learn.reading.cells import Cells, ambiguous_number
+from edgectl.learn.reading.spelling import NOTHING, TRUTH, Number, is_status, number_in
+from edgectl.learn.table import Column, Floats, listed
+
+# Beyond this, a number is a historian's mark for no reading, such as 3.4e38.
+LARGEST = 1e30
+FEW_LEVELS = 10
+
+
+@dataclass
+class Typist:
+    """Types the columns of one sheet."""
+
+    options: ReadOptions
+    mark: str | None
+    dropped: dict[str, Counter[str]] = field(default_factory=dict)
+
+    def column(self, cells: Cells) -> Column:
+        if cells.name.casefold() in map(str.casefold, self.options.categories):
+            return self._labels(cells)
+        counts = np.zeros(0, int) if cells.codes is None else np.bincount(cells.codes + 1)[1:]
+        parsed = [number_in(text) for text in cells.texts]
+        unit = _common_unit(parsed, counts, cells.numbers)
+        parsed = [number if number and number.unit in ("", unit) else None for number in parsed]
+        meanings = self._meanings(cells.texts, parsed)
+        values = (
+            cells.numbers
+            if cells.codes is None
+            else np.where(cells.codes < 0, cells.numbers, cells.by_row(meanings))
+        )
+        unread = {
+            text: count
+            for text, count, value in zip(cells.texts, counts.tolist(), meanings, strict=True)
+            if value != value
+        }
+        words = {
+            text: count
+            for text, count in unread.items()
+            if not is_status(text) and text not in self.options.missing
+        }
+        if words and _are_labels(values, words):
+            return self._labels(cells)
+        return Column(
+            cells.name, self._without_marks(cells.name, values, Counter(unread)), cells.unit or unit
+        )
+
+    def _meanings(self, texts: list[str], parsed: list[Number | None]) -> list[float]:
+        """A number that could have either mark has that of its column, or else of its file."""
+        proven = {number.proven_mark for number in parsed if number} - {None}
+        mark = proven.pop() if len(proven) == 1 and not self.options.decimal else self.mark
+        meanings = []
+        for text, number in zip(texts, parsed, strict=True):
+            if number is None:
+                meanings.append(TRUTH.get(text.lower(), np.nan))
+            elif not number.is_ambiguous:
+                meanings.append(next(iter(number.meanings.values())))
+            elif mark:
+                meanings.append(number.meanings[mark])
+            else:
+                raise ambiguous_number(text)
+        return meanings
+
+    def _without_marks(self, name: str, values: Floats, dropped: Counter[str]) -> Floats:
+        marks = [
+            value
+            for number in map(number_in, self.options.missing)
+            if number
+            for value in number.meanings.values()
+        ]
+        marked = (np.abs(values) > LARGEST) | np.isin(values, marks)
+        if marked.any():
+            dropped.update(f"{value:g}" for value in values[marked].tolist())
+            values = np.where(marked, np.nan, values)
+        if dropped:
+            self.dropped[name] = dropped
+        return values
+
+    def _labels(self, cells: Cells) -> Column:
+        known = np.isfinite(cells.numbers)
+        numbers, places = np.unique(cells.numbers[known], return_inverse=True)
+        texts = [
+            "" if NOTHING.fullmatch(text) or text in self.options.missing else text for text in cells.texts
+        ]
+        written = [*texts, *(f"{number:.15g}" for number in numbers)]
+        labels = _in_order(set(written) - {""})
+        codes = dict(zip(labels, range(len(labels)), strict=True))
+        coded = np.array([codes.get(label, np.nan) for label in written], float)
+        values = cells.by_row(coded[: len(texts)])
+        values[known] = coded[len(texts) :][places]
+        return Column(cells.name, values, cells.unit, tuple(labels))
+
+    def notes(self) -> list[str]:
+        found = [
+            f"{name}: {counts.total():,} cells are no reading, and count as missing: "
+            f"{listed([f'{text[:30]!r} ({count:,})' for text, count in counts.most_common()], 4)}."
+            for name, counts in self.dropped.items()
+        ]
+        if len(found) <= 8:
+            return found
+        return [*found[:6], f"So do cells of {listed(list(self.dropped)[6:])}."]
+
+
+def _in_order(labels: set[str]) -> list[str]:
+    try:
+        return sorted(sorted(labels), key=float)
+    except ValueError:
+        return sorted(labels)
+
+
+def _common_unit(parsed: list[Number | None], counts: np.ndarray, numbers: Floats) -> str:
+    """The unit that most cells carry, as in "12.5 %"."""
+    units: Counter[str] = Counter({"": int(np.isfinite(numbers).sum())})
+    for number, count in zip(parsed, counts.tolist(), strict=True):
+        if number:
+            units[number.unit] += count
+    return units.most_common(1)[0][0]
+
+
+def _are_labels(values: Floats, words: dict[str, int]) -> bool:
+    """Words among measurements are faults. Among a few whole numbers, such as grades, they are more labels."""
+    known = values[np.isfinite(values)]
+    levels = np.unique(known[:100_000])
+    if len(levels) > max(FEW_LEVELS, 2 * len(words)):
+        return False
+    are_grades = (
+        len(levels) <= FEW_LEVELS
+        and (levels % 1 == 0).all()
+        and sum(words.values()) > max(1, 0.05 * len(known))
+    )
+    return bool(are_grades or sum(words.values()) > len(known))

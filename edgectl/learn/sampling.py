@@ -1,0 +1,102 @@
+"""Changing how often a table's rows and readings come."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from edgectl.errors import InputError
+from edgectl.learn.table import Floats, Indices, Table
+from firmware_io.schema import format_duration
+
+# Periods within this share of each other are the same period.
+SAME_PERIOD = 0.02
+
+
+def sample_rows(table: Table, period_s: float) -> tuple[Indices, Indices]:
+    """The rows that a block with this period would sample, and for every row the latest of those."""
+    assert table.times_s is not None
+    starts = table.steps > max(4, 4 * period_s / (table.period_s or period_s))
+    origins_s = table.times_s[starts][np.cumsum(starts) - 1]
+    # Jitter must not push a row that is on time into the period before.
+    slots = np.floor((table.times_s - origins_s + 0.45 * min(table.period_s or 0, period_s)) / period_s)
+    is_sample = starts | (np.diff(slots, prepend=-1) != 0)
+    return np.flatnonzero(is_sample), np.cumsum(is_sample) - 1
+
+
+def resampled(table: Table, period_s: float) -> Table:
+    """One row a period, as the daemon would sample. A sparse column's readings move to the row before them."""
+    if table.times_s is None or table.period_s is None or abs(period_s / table.period_s - 1) <= SAME_PERIOD:
+        return replace(table, period_s=period_s)
+    if period_s < table.period_s:
+        raise InputError(
+            f"the rows are {format_duration(table.period_s)} apart, which is too slow for a sample period of "
+            f"{format_duration(period_s)}"
+        )
+    rows, latest = sample_rows(table, period_s)
+    sparse = []
+    for column in table.columns.values():
+        known = np.flatnonzero(np.isfinite(column.values))
+        if len(known) < 0.6 * len(table):
+            values = np.full(len(rows), np.nan)
+            values[latest[known[::-1]]] = column.values[known[::-1]]
+            sparse.append(replace(column, values=values))
+    fewer = replace(table.take(rows).with_columns(sparse), period_s=period_s)
+    return fewer.noting(
+        f"Sampled {len(table):,} rows down to {len(rows):,}, one every {format_duration(period_s)}."
+    )
+
+
+def held(table: Table, inputs: Sequence[str], hold_s: float | None = None) -> Table:
+    """Inputs that are logged less often than the rows come keep each reading until the next is due."""
+    if hold_s and not table.period_s:
+        raise InputError("--hold needs a time column, or --period")
+    positions = np.cumsum(table.steps)
+    changed = []
+    for column in map(table.__getitem__, inputs):
+        known = np.isfinite(column.values)
+        if known.all() or not known.any():
+            continue
+        limit = (
+            round(hold_s / (table.period_s or 1))
+            if hold_s
+            else _own_interval(positions[known], table.aligned) - 1
+        )
+        latest = np.maximum.accumulate(np.where(known, np.arange(len(table)), 0))
+        values = np.where(positions - positions[latest] <= limit, column.values[latest], np.nan)
+        if np.isfinite(values).sum() > known.sum():
+            changed.append(replace(column, values=values))
+    if not changed:
+        return table
+    names = ", ".join(column.name for column in changed)
+    return table.with_columns(changed).noting(
+        f"Held from one reading to the next, as they are logged less often: {names}."
+    )
+
+
+def _own_interval(positions: Indices, irregular: bool) -> int:
+    """Rows from one reading to the next; 1 for a column that is merely missing now and then."""
+    intervals = np.diff(positions)
+    intervals = intervals[intervals < 1 << 30]
+    if len(intervals) < 3 or np.mean(intervals == 1) > (0.8 if irregular else 0.2):
+        return 1
+    return int(np.quantile(intervals, 0.95 if irregular else 0.5, method="lower"))
+
+
+def batch_means(table: Table) -> Table:
+    """One row a batch. A category takes its first value."""
+    groups = np.cumsum(table.batch_starts)
+
+    def condensed(values: Floats, first: bool) -> Floats:
+        grouped = pd.Series(values).groupby(groups)
+        return (grouped.first() if first else grouped.mean()).to_numpy()
+
+    columns = {
+        name: replace(column, values=condensed(column.values, bool(column.categories)))
+        for name, column in table.columns.items()
+    }
+    del columns[str(table.batch_column)]
+    return Table(columns, notes=table.notes).noting(
+        f"Averaged {len(table):,} rows into {groups[-1]:,} batches."
+    )

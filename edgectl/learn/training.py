@@ -1,0 +1,321 @@
+"""Training from start to end: choose the columns, prepare, fit, score, fit on all rows, check and save."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgectl.errors import EdgectlError, InputError
+from edgectl.learn.graph import Graph
+from edgectl.learn.method import Fit, Job, Method, Outcome, PredictorMethod, SeriesMethod
+from edgectl.learn.preparation import MAX_CATEGORIES, Preparation
+from edgectl.learn.samples import Layout, Samples, evenly, make_samples
+from edgectl.learn.scoring import Evaluation, evaluate
+from edgectl.learn.table import Indices, Table, cut_between_batches, listed
+from edgectl.models.card import MAX_LAGS, Card, Variable
+from edgectl.models.predictor import Predictor
+from edgectl.models.store import StoredModel, npz_bytes, read_model
+from edgectl.saving import replacing
+
+MIN_SAMPLES = 4
+MIN_SAMPLES_TO_SCORE = 10
+# Windows of more numbers than this (240 MB) are thinned evenly.
+MAX_CELLS = 30_000_000
+MAX_WINDOW = 20_000
+
+
+@dataclass
+class Trained:
+    """A checked model that is not saved yet, and all that is known of it."""
+
+    content: bytes
+    card: Card
+    outcome: Outcome
+    table: Table  # As prepared. Its notes say what was dropped, and why.
+    evaluations: list[Evaluation] = field(default_factory=list)
+    samples: Samples | None = None
+
+    def save(self, path: str | PathLike[str]) -> None:
+        with replacing(Path(path)) as file:
+            file.write(self.content)
+
+    def save_report(self, path: str | PathLike[str], source: str = "") -> None:
+        from edgectl.learn.report import report_page
+
+        report_page(self, source).save(Path(path))
+
+    def warnings(self) -> list[str]:
+        verdicts = [evaluation.verdict() for evaluation in self.evaluations]
+        return [*(verdict.text for verdict in verdicts if verdict.level != "pass"), *self.outcome.warnings()]
+
+    def summary(self) -> dict[str, Any]:
+        """What `train --json` prints."""
+        card = self.card
+        summary: dict[str, Any] = {
+            "method": card.method,
+            "inputs": list(card.input_names),
+            "targets": [target.name for target in card.targets],
+            "lags": card.lags,
+            "sample_period_s": card.sample_period_s,
+            "rows": len(self.table),
+            "training_rows": card.training_rows,
+            "scores": card.scores,
+        }
+        if self.evaluations:
+            summary["scoring_rows"] = len(self.evaluations[0].rows)
+            for key, find in EVALUATION_KEYS.items():
+                summary[key] = {each.target.name: find(each) for each in self.evaluations}
+        return {
+            **summary,
+            "notes": list(self.table.notes),
+            "warnings": self.warnings(),
+            **self.outcome.summary(),
+        }
+
+
+EVALUATION_KEYS: dict[str, Callable[[Evaluation], Any]] = {
+    "baselines": lambda each: each.baselines,
+    "band": lambda each: None if each.target.categories else each.band,
+    "verdict": lambda each: each.verdict()._asdict(),
+    "importances": lambda each: each.importances,
+    "confusion": lambda each: each.confusion().tolist() if each.target.categories else None,
+}
+
+
+def train(
+    method: Method,
+    table: Table,
+    *,
+    target: str | Sequence[str] = (),
+    inputs: Sequence[str] | None = None,
+    lags: int | None = None,
+    preparation: Preparation | None = None,
+    test_share: float = 0.2,
+    refit: bool = True,
+    band: float | None = None,
+    update: str | PathLike[str] | None = None,
+    seed: int = 0,
+    progress: Callable[[str, float], None] = lambda doing, done: None,
+) -> Trained:
+    """Fit on the earlier rows and score on the last `test_share`; then, with `refit`, fit again on all.
+
+    `band` is the error that counts as in band: by default half the target's standard deviation.
+    `update` names an earlier model to carry on from. Raises InputError if the data cannot serve.
+    """
+    if not 0 <= test_share <= 0.9 or not 0 <= (lags or 0) <= MAX_LAGS:
+        raise InputError(f"--test-share must be from 0 to 0.9, and --lags from 0 to {MAX_LAGS:,}")
+    preparation = preparation or Preparation()
+    targets = (target,) if isinstance(target, str) else tuple(target)
+    job = Job(tuple(inputs or ()), targets, lags, seed, test_share, bool(inputs), None, progress)
+    if update is not None:
+        job = _continuing(job, method, read_model(Path(update)))
+        assert job.earlier and job.earlier.card
+        if job.lags:
+            preparation = preparation.model_copy(update={"period_s": job.earlier.card.sample_period_s})
+    table, job = _choose_columns(method, preparation.shape(table), job, preparation)
+    table = preparation.select(table, job.inputs)
+    if isinstance(method, SeriesMethod):
+        table = preparation.clean(table, job.inputs + job.targets, len(table.split(test_share)[0]))
+        fit = method.fit(table, job)
+        card = fit.card.model_copy(update={"batch_column": table.batch_column})
+        return Trained(npz_bytes(card, fit.arrays), card, fit, table)
+    assert isinstance(method, PredictorMethod)
+    return _train_predictor(method, table, job, preparation, refit, band)
+
+
+def _continuing(job: Job, method: Method, earlier: StoredModel) -> Job:
+    if not method.updates:
+        raise InputError(f"a model from 'train {method.name}' cannot be updated: train it on all the data")
+    card = earlier.card_of(method.name)
+    targets = tuple(target.name for target in card.targets)
+    if job.inputs_given or job.lags not in (None, card.lags) or job.targets not in ((), targets):
+        raise InputError("--update keeps the model's inputs, target and lags: leave those options out")
+    return replace(
+        job, inputs=card.input_names, targets=targets, lags=card.lags, inputs_given=True, earlier=earlier
+    )
+
+
+def _choose_columns(method: Method, table: Table, job: Job, preparation: Preparation) -> tuple[Table, Job]:
+    targets, others = tuple(table[name].name for name in job.targets), method.other_columns()
+    if not targets and method.max_targets:
+        if not method.target_optional:
+            raise InputError(
+                f"name the column to predict with --target: one of {listed(list(table.columns), 30)}"
+            )
+        targets = tuple(preparation.default_inputs(table, others, method.takes_categories)[0][-1:])
+        table = table.noting(f"With no --target, the last column is predicted: {listed(targets)}.")
+    if len(targets) > method.max_targets:
+        raise InputError(
+            f"'train {method.name}' takes {f'at most {method.max_targets}' if method.max_targets else 'no'} --target"
+        )
+    inputs = [table[name].name for name in job.inputs]
+    if not job.inputs_given:
+        inputs, notes = preparation.default_inputs(table, targets + others, method.takes_categories)
+        table = table.noting(*notes)
+    names = [*targets, *inputs]
+    for name in (*names, *others):
+        if not np.isfinite(table[name].values).any():
+            raise InputError(f"column {name!r} has no values")
+        if names.count(name) > 1:
+            raise InputError(f"{name!r} is named twice among the target and the inputs")
+    if not inputs and not others:
+        raise InputError(" ".join(["no column is left to serve as an input.", *table.notes]))
+    if not method.takes_categories:
+        table.take(slice(1)).matrix(inputs)
+    return _with_typed_targets(method, table, targets), replace(job, inputs=tuple(inputs), targets=targets)
+
+
+def _with_typed_targets(method: Method, table: Table, targets: tuple[str, ...]) -> Table:
+    classifies = isinstance(method, PredictorMethod) and method.classifies
+    for name in targets:
+        if classifies:
+            table = table.with_columns([table[name].as_categories()])
+        column = table[name]
+        if classifies and len(column.categories) > MAX_CATEGORIES:
+            raise InputError(
+                f"{name!r} has {len(column.categories):,} different values, too many for classes: try 'train auto'"
+            )
+        if column.categories and not classifies:
+            raise InputError(
+                f"{name!r} holds text, such as {column.categories[0]!r}: 'train pnn' predicts classes"
+            )
+        if np.nanmin(column.values) == np.nanmax(column.values):
+            raise InputError(f"{name!r} never changes, so there is nothing to learn")
+    return table
+
+
+def _train_predictor(
+    method: PredictorMethod, table: Table, job: Job, preparation: Preparation, refit: bool, band: float | None
+) -> Trained:
+    earlier = job.earlier.card if job.earlier else None
+    inputs = earlier.inputs if earlier else table.variables(job.inputs)
+    layout = Layout(inputs, method.default_lags(table) if job.lags is None else job.lags)
+    if layout.width > MAX_WINDOW:
+        raise InputError(
+            f"{len(inputs)} inputs at {layout.lags} lags are over {MAX_WINDOW:,} numbers: use fewer, or a longer --period"
+        )
+    targets = earlier.targets if earlier else table.variables(job.targets)
+    names = job.inputs + job.targets
+
+    def cleaned(before_row: int | None) -> tuple[Table, Samples]:
+        clean = preparation.clean(table, names, before_row)
+        return clean, samples if clean is table else _samples(clean, layout, targets)
+
+    samples = _samples(table, layout, targets)
+    scoring = samples.take(_scoring_rows(samples, table, job.test_share, method.classifies))
+    evaluations: list[Evaluation] = []
+    if len(scoring):
+        clean, usable = cleaned(None if method.classifies else int(scoring.rows[0]))
+        used = usable.take(_as_slice(np.flatnonzero(~np.isin(usable.rows, scoring.rows))))
+        fit = method.fit(used, job)
+        job.progress("Scoring", 0.0)
+        evaluations = evaluate(fit, used, scoring, table, band, job.seed)
+    if refit or not evaluations:
+        clean, used = cleaned(None)
+        fit = method.refit(fit, used, job) if evaluations else method.fit(used, job)
+    clean = clean.noting(*_sample_notes(table, samples, bool(evaluations)))
+    card = _card(method, fit, used, clean, evaluations, earlier)
+    return Trained(_checked_onnx(fit, card, used), card, fit, clean, evaluations, used)
+
+
+def _samples(table: Table, layout: Layout, targets: tuple[Variable, ...]) -> Samples:
+    samples = make_samples(table, layout, targets, MAX_CELLS)
+    if len(samples) >= MIN_SAMPLES:
+        return samples
+    counts = {
+        variable.name: int(np.isfinite(table[variable.name].coded_as(variable)).sum())
+        for variable in (*targets, *layout.inputs)
+    }
+    emptiest = min(counts, key=counts.__getitem__)
+    history = f", and {layout.lags} rows before them with no gap" if layout.lags else ""
+    hint = f": {emptiest!r} has only {counts[emptiest]:,} values" if counts[emptiest] < len(table) else ""
+    raise InputError(
+        f"too little to learn from: {len(samples)} of {len(table):,} rows have the target and every input{history}{hint}"
+    )
+
+
+def _scoring_rows(samples: Samples, table: Table, share: float, by_class: bool) -> Indices | slice:
+    """The last rows; for a classifier the last of each class, because such files are often sorted by it."""
+    if not share or len(samples) < MIN_SAMPLES_TO_SCORE:
+        return slice(0)
+    if by_class:
+        members = (np.flatnonzero(samples.y[:, 0] == label) for label in np.unique(samples.y))
+        return np.sort(np.concatenate([rows[max(1, round(len(rows) * (1 - share))) :] for rows in members]))
+    batches = np.cumsum(table.batch_starts)[samples.rows]
+    cut = cut_between_batches(np.flatnonzero(np.diff(batches, prepend=0)), round(len(samples) * (1 - share)))
+    return slice(min(max(cut, MIN_SAMPLES), len(samples) - 2), None)
+
+
+def _as_slice(rows: Indices) -> Indices | slice:
+    """A slice where the rows allow it, since that copies nothing."""
+    if len(rows) < MIN_SAMPLES:
+        raise InputError(f"only {len(rows)} rows are left to fit on")
+    return slice(len(rows)) if rows[-1] == len(rows) - 1 else rows
+
+
+def _sample_notes(table: Table, samples: Samples, scored: bool) -> list[str]:
+    notes = []
+    with_target = int(np.isfinite(table.matrix(samples.targets)).all(axis=1).sum())
+    if with_target < len(table):
+        notes.append(f"{with_target:,} of {len(table):,} rows have the target, which is never filled in.")
+    if len(samples) == MAX_CELLS // samples.layout.width < with_target:
+        notes.append(f"To bound memory, {len(samples):,} evenly spread rows of {with_target:,} are used.")
+    elif len(samples) < with_target:
+        history = f", or the {samples.layout.lags} rows before them" if samples.layout.lags else ""
+        notes.append(f"Left out {with_target - len(samples):,} rows that lack an input{history}.")
+    if not scored:
+        notes.append("No rows were kept back, so the model is not scored.")
+    return notes
+
+
+def _card(
+    method: Method, fit: Fit, used: Samples, table: Table, evaluations: list[Evaluation], earlier: Card | None
+) -> Card:
+    windows = used.windows_for(fit.layout)
+    return Card(
+        method=method.name,
+        inputs=_with_ranges(fit.layout.inputs, windows.reshape(-1, len(fit.layout.inputs)), bool(earlier)),
+        outputs=(*_with_ranges(fit.targets, used.y, bool(earlier)), *fit.extra_outputs),
+        target_count=len(fit.targets),
+        lags=fit.layout.lags,
+        sample_period_s=earlier.sample_period_s if earlier else table.period_s,
+        batch_column=table.batch_column,
+        training_rows=len(used) + (earlier.training_rows if earlier else 0),
+        scores={each.target.name: each.scores for each in evaluations},
+        details=fit.details(),
+    )
+
+
+def _with_ranges(variables: tuple[Variable, ...], values: Any, widen: bool) -> tuple[Variable, ...]:
+    ranged = []
+    for variable, low, high in zip(
+        variables, values.min(axis=0).tolist(), values.max(axis=0).tolist(), strict=True
+    ):
+        if widen and variable.low is not None and variable.high is not None:
+            low, high = min(low, variable.low), max(high, variable.high)
+        ranged.append(
+            variable if variable.categories else variable.model_copy(update={"low": low, "high": high})
+        )
+    return tuple(ranged)
+
+
+def _checked_onnx(fit: Fit, card: Card, samples: Samples) -> bytes:
+    """The file's bytes, once onnxruntime has given the same results from them as the fit does."""
+    graph = Graph(fit.layout.width)
+    content = graph.serialise(fit.build(graph, graph.input), card, fit.arrays())
+    x = np.ascontiguousarray(samples.take(evenly(len(samples), 500)).windows_for(fit.layout))
+    expected, found = fit.predict(x), Predictor(content).run_rows(x)
+    tolerance = 1e-4 * expected.std(axis=0) + 1e-9 * np.abs(expected).max(axis=0) + 1e-12
+    # A value on a tree's threshold, or a tie between classes, may round either way.
+    if (
+        found.shape != expected.shape
+        or not np.isfinite(found).all()
+        or np.mean(np.abs(found - expected) > tolerance) > 0.005
+    ):
+        raise EdgectlError(
+            "the exported model does not give the fit's results in onnxruntime, so it was not saved"
+        )
+    return content
