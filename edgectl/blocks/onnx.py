@@ -33,6 +33,9 @@ class OnnxSettings(BlockSettings):
     number, or for labels that are text their place on the card, counted from 0."""
     period_s: Period | None = Field(None, alias="period")
     """How often it samples. Default: the card's period, or every cycle if there is none."""
+    when: str | None = None
+    """A condition, such as `level > 5`. Unless it holds, the model does not run, its result is stale and its
+    inputs may leave their range. Its lags then start anew."""
     batch: str | None = None
     """A signal that changes with each batch, so that lags never reach into the batch before."""
     out_of_range: Literal["alarm", "bad", "ignore"] = "alarm"
@@ -71,6 +74,7 @@ class Onnx(Block):
         names = [variable.name for variable in predictor.inputs]
         signals = signals_in_order(settings.inputs, names, None if card else predictor.tensor_names)
         self.inputs = ModelInputs(wiring, predictor.inputs, signals, settings.range_margin)
+        self.when = wiring.expression("when", settings.when) if settings.when else None
         self.batch_index = wiring.reads("batch", settings.batch) if settings.batch else None
         self.period_s = self._sample_period_s(wiring.cycle_s)
         self.warm_up_s = predictor.lags * (self.period_s or wiring.cycle_s)
@@ -142,7 +146,9 @@ class Onnx(Block):
     def step(self, tick: Tick) -> None:
         table = self.table
         quality = max(self.pick(table.quality))
-        if quality >= STALE:
+        if self.when and not self.when.holds():
+            results, quality = self._rest(), STALE
+        elif quality >= STALE:
             results = None
         elif self.is_plain and tick.time_s < self.check_due_s:
             results = self.predict(self.pick(table.values))
@@ -154,6 +160,12 @@ class Onnx(Block):
             self._publish_all(results, quality, tick.time_s)
         else:
             table.put(self.main, results[0] if results else nan, quality)
+
+    def _rest(self) -> None:
+        self.restarted()
+        if self.range_alarm:
+            self.range_alarm(None)
+            self.strange, self.check_due_s = False, NEVER_SAMPLED
 
     def _sample(self, time_s: float, quality: int) -> Any:
         """Take a sample if one is due. One that is missed for bad inputs stays due, and is taken late."""
