@@ -85,7 +85,7 @@ def _weaken(
     critical_z: float,
     strength: Floats,
 ) -> None:
-    """Lower each variable's association with the node to its Fisher z given these, or 0 if not significant."""
+    """Lower each variable's association with the node to its Fisher z given these; 0 if insignificant."""
     depth = _given(correlation, factor, left, given)
     for other in range(len(left)):
         if strength[other] > 0 and not given[other]:

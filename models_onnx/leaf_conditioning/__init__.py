@@ -1,0 +1,1 @@
+"""The conditioning line's two regressions, their chain, and the published formulas."""

@@ -1,0 +1,1 @@
+"""The kiln's classifiers of boards, one for each schedule."""
