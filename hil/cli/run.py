@@ -31,7 +31,7 @@ COLOURS = {"pass": "green", "fail": "red", "skip": "yellow"}
 @click.option("-o", "--html", type=FILE, help=f"The HTML report.  [default: {RESULTS}/report.html]")
 @click.option("--no-files", is_flag=True, help="Write only the files that --junit and --html name.")
 @click.option(
-    "--workers", type=click.IntRange(1, 256), help="Processes for virtual time.  [default: one a core]"
+    "--workers", type=click.IntRange(1, 256), help="Scenarios at a time.  [default: one a core; 1 on the wire]"
 )
 @click.option("--list", "only_list", is_flag=True, help="Show the scenarios, and run none.")
 @json_option
@@ -68,7 +68,7 @@ def command(
     junit, html = _result_paths(junit, html, no_files)
     interrupt_on_signals()
     outcomes = []
-    for outcome in _run(trials, 1 if wire or bench_path else workers):
+    for outcome in _run(trials, 1 if bench_path else workers or (1 if wire else None)):
         outcomes.append(outcome)
         if not as_json:
             click.echo("\n".join(map(_coloured, results.lines_of(outcome, options))))
