@@ -13,7 +13,7 @@ from edgectl.errors import EdgectlError
 MODULES = (
     *("check", "run", "safe", "status", "set", "mode", "ack", "shelve", "reload", "read", "probe"),
     *("export", "replay", "report", "inspect", "train", "predict", "console", "schema"),
-    *("formula", "chain", "solve"),
+    *("formula", "chain", "solve", "unit"),
 )
 
 

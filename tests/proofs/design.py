@@ -86,13 +86,21 @@ class Design:
         )
 
     def _tables(self):
-        yield "controller", {"name": self.name, "cycle": f"{CYCLE_S}s", "resume_within": f"{RESUME_WITHIN_S}s"}
+        yield (
+            "controller",
+            {"name": self.name, "cycle": f"{CYCLE_S}s", "resume_within": f"{RESUME_WITHIN_S}s"},
+        )
         for port, name in enumerate("ab", 1):
             yield f"devices.{name}", {"url": f"modbus+tcp://127.0.0.1:{port}", "timeout": f"{TIMEOUT_S}s"}
         for place, (name, device) in enumerate(INPUT_DEVICES.items()):
             point = {"device": device, "register": f"input:{4 * place}", "type": "float64"}
             yield f"inputs.{name}", {**point, "stale_after": f"{STALE_AFTER_S}s", "label": self.label}
-        tuning = {"gain": self.gain, "integral_time": "0.5s", "action": "reverse", "setpoint_limits": [20, 40]}
+        tuning = {
+            "gain": self.gain,
+            "integral_time": "0.5s",
+            "action": "reverse",
+            "setpoint_limits": [20, 40],
+        }
         yield "blocks.loop", {"kind": "pid", "pv": "level", "setpoint": self.setpoint, **tuning}
         yield "blocks.half", {"kind": "formula", "formula": "wish / 2"}
         yield "blocks.erratic", {"kind": "erratic.py:Erratic"}
@@ -113,7 +121,19 @@ def random_design(name, random):
         start = random.choice(["shadow", "manual", "auto", "auto", "safe"])
         limits = random.choice([(0.0, 100.0), (5.0, 95.0)])
         max_rate = None if name == "spare" else random.choice([100.0, 200.0, 400.0])
-        return Valve(name, device, address, source, *limits, max_rate, safe, fault_delay_s, recovery_delay_s, start, **wiring)
+        return Valve(
+            name,
+            device,
+            address,
+            source,
+            *limits,
+            max_rate,
+            safe,
+            fault_delay_s,
+            recovery_delay_s,
+            start,
+            **wiring,
+        )
 
     valves = (
         valve("feed", "a", 0, "loop", 0.0, interlock="level"),

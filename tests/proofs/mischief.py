@@ -47,7 +47,9 @@ class Mischief:
         return self.random.choice(self.simulation.design.valves)
 
     def command_mode(self):
-        targets = {self._valve().name: self.random.choices(["auto", "manual", "shadow", "safe"], [8, 3, 2, 1])[0]}
+        targets = {
+            self._valve().name: self.random.choices(["auto", "manual", "shadow", "safe"], [8, 3, 2, 1])[0]
+        }
         self.simulation.send("mode", targets)
         if self.random.random() < 0.01:
             self._crash_soon(5)
@@ -63,7 +65,11 @@ class Mischief:
     def command_value(self):
         name = "loop.setpoint" if self.random.random() < 0.2 else self._valve().name
         wild = self.random.choice([nan, float("inf"), -1e300, 0.0, 100.0])
-        value = wild if self.random.random() < 0.2 else self.random.uniform(*(18, 42) if "." in name else (-5, 105))
+        value = (
+            wild
+            if self.random.random() < 0.2
+            else self.random.uniform(*(18, 42) if "." in name else (-5, 105))
+        )
         self.simulation.send("set", {name: value})
         return name, value
 
@@ -142,6 +148,8 @@ class Mischief:
 
     def restart(self):
         kind = self.random.choice(["stop", "crash", "crash", "crash", "power cut"])
-        downtime_s = self.random.choice([0.1, 1.0, 1.0, 5.0, RESUME_WITHIN_S - 3, RESUME_WITHIN_S + 0.01, 1e4])
+        downtime_s = self.random.choice(
+            [0.1, 1.0, 1.0, 5.0, RESUME_WITHIN_S - 3, RESUME_WITHIN_S + 0.01, 1e4]
+        )
         self.simulation.restart(downtime_s, crash=kind != "stop", power_cut=kind == "power cut")
         return kind, downtime_s

@@ -55,7 +55,7 @@ class Watch:
         self.mode = valve.start
         self.resumes_to = {None}  # Several only where a crash has left it open.
         self.permitted = valve.permit is None
-        self.recorded = valve.start == "shadow"  # Until its arming is on disk, it need not be written.
+        self.recorded = valve.start == "shadow"  # Until it is live on disk, it need not be written.
         self.on_disk = {self._durable()}  # Every state that a crash now could leave.
         self._begin_run()
 
@@ -100,7 +100,7 @@ class Watch:
         for command in commands:
             self._obey(seen, *command)
         if permitted != self.permitted:
-            self.permitted, self.moved = permitted, False
+            self.permitted, self.moved, self.recorded = permitted, False, False
             self._afresh()
 
         if self.mode == "shadow" or not permitted:
@@ -126,7 +126,11 @@ class Watch:
             self.target = value if accepted else self.target
             return
         moving = value in ("auto", "manual") and value != self.mode
-        barred = (self.tripping or self._has_fault(seen, value)) if moving else (value, self.mode) == ("safe", "shadow")
+        barred = (
+            (self.tripping or self._has_fault(seen, value))
+            if moving
+            else (value, self.mode) == ("safe", "shadow")
+        )
         self._require(not (accepted and barred), "a mode is refused while its cause stands")
         doubtful = moving and isnan(self.readback)
         self._require(accepted or barred or doubtful, "a mode is granted when nothing bars it")
@@ -161,7 +165,9 @@ class Watch:
         modes = self.resumes_to - {None}
         clear = [not self.tripping and not self._has_fault(seen, mode) for mode in modes]
         clear_for_s = self.may_resume.run(any(clear), seen.time_s)
-        certain = clear == [True] and None not in self.resumes_to and self.recorded and not isnan(self.readback)
+        certain = (
+            clear == [True] and None not in self.resumes_to and self.recorded and not isnan(self.readback)
+        )
         certain_for_s = self.must_resume.run(certain, seen.time_s)
         if seen.mode == "safe":
             self._require(not (certain and certain_for_s >= delay_s), "a trip that may resume does")
@@ -216,22 +222,28 @@ class Watch:
         step = (valve.max_rate or inf) * CYCLE_S - SLACK
         for target in targets:
             aim = min(max(target, valve.low), valve.high)
-            if demand == aim or any(start + step <= demand < aim or start - step >= demand > aim for start in starts):
+            if demand == aim or any(
+                start + step <= demand < aim or start - step >= demand > aim for start in starts
+            ):
                 self.target = target if self.mode == "manual" else None
                 return
         self._require(False, "a valve goes where it is told")
 
     def made_safe(self, demand, *, crashed):
         """What a stop, or `edgectl safe` after a crash, wrote to it; None for nothing."""
-        states = self.on_disk if crashed else {self._durable()}
+        states = self.on_disk if crashed or self.last_time_s is None else {self._durable()}
         live = [mode != "shadow" and permitted for mode, _, permitted in states]
         if demand is not None:
             self._require(any(live), "nothing is written in shadow or without a permit", demand)
-            self._require(isfinite(demand) and self.valve.safe != "hold", "hold writes nothing at a stop", demand)
+            self._require(
+                isfinite(demand) and self.valve.safe != "hold", "hold writes nothing at a stop", demand
+            )
             self.counts["safe values at a stop or crash"] += 1
         elif self.valve.safe != "hold":
             due = self.moved or (all(live) and self.recorded)
-            self._require(not due, "a stop or a crash leaves every armed output safe", sorted(map(str, states)))
+            self._require(
+                not due, "a stop or a crash leaves every armed output safe", sorted(map(str, states))
+            )
 
     def restarted(self, mode, may_be_auto, must_be_auto):
         fitting = []
@@ -240,10 +252,14 @@ class Watch:
                 fitting.append(({None}, permitted))
             elif old == mode and (mode != "auto" or may_be_auto):
                 kept = resumes_to if may_be_auto else resumes_to - {"auto"}
-                fitting.append((kept | ({None} if "auto" in resumes_to and not must_be_auto else set()), permitted))
-        self._require(fitting, "a restart keeps modes, and auto only within resume_within", (mode, self.on_disk))
+                fitting.append(
+                    (kept | ({None} if "auto" in resumes_to and not must_be_auto else set()), permitted)
+                )
+        self._require(
+            fitting, "a restart keeps modes, and auto only within resume_within", (mode, self.on_disk)
+        )
         self.mode, self.resumes_to = mode, set().union(*(modes for modes, _ in fitting))
-        self.permitted = any(permitted for _, permitted in fitting)
+        self.permitted = all(permitted for _, permitted in fitting)
         self.recorded = True
-        self.on_disk.add(self._durable())
+        self.on_disk = {(mode, frozenset(self.resumes_to), permitted) for _, permitted in fitting}
         self._begin_run()

@@ -121,11 +121,15 @@ class Simulation:
         now_s, time_s = self.world.now_s, frame.time_s
         if self.last_cycle:
             drift_s = abs(time_s - self.last_cycle[1] - (now_s - self.last_cycle[0]))
-            require(drift_s <= CYCLE_S and time_s > self.last_cycle[1], "its time follows the monotonic clock")
+            require(
+                drift_s <= CYCLE_S and time_s > self.last_cycle[1], "its time follows the monotonic clock"
+            )
         self.last_cycle = (now_s, time_s)
         commands = self._commands(frame.commands, result.refusals) if frame.commands else {}
         readings = dict(zip(INPUT_DEVICES, scanner.values, strict=False))
-        facts = zip(scanner.values[len(readings) :], scanner.output_status, result.modes, scanner.demands, strict=True)
+        facts = zip(
+            scanner.values[len(readings) :], scanner.output_status, result.modes, scanner.demands, strict=True
+        )
         for watch, (known, status, mode, demand) in zip(self.watches, facts, strict=True):
             seen = Seen(time_s, readings, known, status & WRITTEN, status & FAILING, MODES[mode], demand)
             watch.cycle(seen, commands.get(watch.valve.name, ()))
@@ -163,9 +167,17 @@ class Simulation:
             for thread in threading.enumerate():
                 if thread.name == "reload":
                     thread.join()
-        moved = [watch for watch, new in zip(self.watches, design.valves, strict=True) if new.address != watch.valve.address]
+        moved = [
+            watch
+            for watch, new in zip(self.watches, design.valves, strict=True)
+            if new.address != watch.valve.address
+        ]
         allowed = text is None and all(watch.mode == "shadow" for watch in moved)
-        require(answer.result()["ok"] == allowed, "a reload is refused if it is broken or moves an armed output", answer.result())
+        require(
+            answer.result()["ok"] == allowed,
+            "a reload is refused if it is broken or moves an armed output",
+            answer.result(),
+        )
         self.counts["reloads" if allowed else "reloads refused"] += 1
         if allowed:
             self.setpoint = self.setpoint if design.setpoint == self.design.setpoint else design.setpoint
@@ -174,7 +186,9 @@ class Simulation:
             for watch, valve in zip(self.watches, design.valves, strict=True):
                 watch.reloaded(valve)
         self.config_path.write_text(self.design.toml())
-        require(self.signals()["values"]["loop.setpoint"] == self.setpoint, "only a changed file beats a setting")
+        require(
+            self.signals()["values"]["loop.setpoint"] == self.setpoint, "only a changed file beats a setting"
+        )
 
     def end(self, *, crash, power_cut=False):
         daemon, world = self.daemon, self.world
@@ -197,7 +211,7 @@ class Simulation:
             watch.made_safe(world.flushed.get(watch.valve.name), crashed=crash)
             demand = world.flushed.get(watch.valve.name, watch.valve.safe)
             require(demand == watch.valve.safe, "safe writes the safe value", watch.valve, demand)
-        if not crash and self.state_is_written:
+        if not crash and self.state_is_written and self.last_cycle:
             self.disk_is_current()
 
     def restart(self, downtime_s, *, crash, power_cut=False):
@@ -209,7 +223,9 @@ class Simulation:
         self.world.disk_fails_until_s = 0.0
         self._try_to_abandon_an_output()
         boot, checkpointed_s = self.checkpointed
-        may_be_auto = not power_cut and downtime_s < RESUME_WITHIN_S and self.crashes_in_a_row < CRASHES_TO_TRIP
+        may_be_auto = (
+            not power_cut and downtime_s < RESUME_WITHIN_S and self.crashes_in_a_row < CRASHES_TO_TRIP
+        )
         lately = boot == self.world.boot and stopped_s - checkpointed_s <= CHECKPOINT_AGE_S
         must_be_auto = may_be_auto and lately and downtime_s + CHECKPOINT_AGE_S < RESUME_WITHIN_S
         self.start()
@@ -218,7 +234,7 @@ class Simulation:
             watch.restarted(signals["modes"][watch.valve.name], may_be_auto, must_be_auto)
         self.setpoint = signals["values"]["loop.setpoint"]
         require(self.setpoint in self.setpoints_on_disk, "a restart keeps settings", self.setpoint)
-        self.disk_is_current()
+        self.setpoints_on_disk = {self.setpoint}
 
     def _try_to_abandon_an_output(self):
         place = self.random.randrange(4 * len(self.watches))
@@ -271,7 +287,9 @@ def simulate(seed, rounds, troubled_cycles, counts):
             simulation.end(crash=False)
             simulation.check_replay()
         except BrokenRuleError as error:
-            error.add_note(f"Seed {seed}, at {simulation.world.now_s:.2f} s, after:\n" + "\n".join(mischief.latest))
+            error.add_note(
+                f"Seed {seed}, at {simulation.world.now_s:.2f} s, after:\n" + "\n".join(mischief.latest)
+            )
             raise
 
 

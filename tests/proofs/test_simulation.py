@@ -16,7 +16,15 @@ def test_no_rule_is_broken():
     for seed in range(1, 5):
         simulate(seed, 2, 2500, counts)
     assert counts["cycles replayed"] >= counts["cycles"] >= 23_000
-    happened = ("crashes", "stops", "reloads", "resumes", "clock steps", "trips by a fault", "trips by an interlock")
+    happened = (
+        "crashes",
+        "stops",
+        "reloads",
+        "resumes",
+        "clock steps",
+        "trips by a fault",
+        "trips by an interlock",
+    )
     assert [name for name in happened if not counts[name]] == []
 
 
@@ -25,7 +33,9 @@ def altered(change):
 
     def breaking(monkeypatch):
         original = Output.__init__
-        monkeypatch.setattr(Output, "__init__", lambda self, *arguments: original(self, *arguments) or change(self))
+        monkeypatch.setattr(
+            Output, "__init__", lambda self, *arguments: original(self, *arguments) or change(self)
+        )
 
     return breaking
 
@@ -53,7 +63,9 @@ BREAKAGES = {
     "no move is faster": altered(lambda output: setattr(output, "max_rate", output.max_rate * 1.01)),
     "a fault trips after": altered(lambda output: delayed_by(output, 0.02)),
     "nothing trips early": altered(lambda output: delayed_by(output, -0.02)),
-    "an interlock trips at once|a mode is refused": replaced(Output, "_tripping_interlock", lambda self: None),
+    "an interlock trips at once|a mode is refused": replaced(
+        Output, "_tripping_interlock", lambda self: None
+    ),
     "only numbers are written": replaced(Output, "_safe_demand", lambda self, status: inf),
     "only a trip resumes": altered(resuming_after_a_commanded_safe),
     "a stop or a crash leaves": replaced(Output, "stop_demand", lambda self: nan),

@@ -115,7 +115,11 @@ class VirtualScanner:
             if point.device in self.lost:
                 self._put(slot, nan, STALE, nan)
                 self.output_status[place] &= FAILING
-            elif answering[point.device] and point.reads_own_register and (unknown or isnan(self.demands[place])):
+            elif (
+                answering[point.device]
+                and point.reads_own_register
+                and (unknown or isnan(self.demands[place]))
+            ):
                 self._put(slot, world.registers[name], BAD, stamp_s)
                 self.output_status[place] = status & FAILING | READ
 
@@ -175,7 +179,9 @@ class VirtualScanner:
 
     def take_over(self, old):
         outputs = self.outputs
-        vars(self).update(vars(old), outputs=outputs, changes=[(device, False, "lost") for device in old.lost])
+        vars(self).update(
+            vars(old), outputs=outputs, changes=[(device, False, "lost") for device in old.lost]
+        )
 
     def warm_up(self, deadline_s):
         pass

@@ -1,0 +1,214 @@
+"""The sugar pan's whole controller over sockets and ptys, under faults, watched for leaks.
+
+python -m tests.proofs.soak --cycles 1000000
+"""
+
+import json
+import random
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from collections import Counter
+from contextlib import ExitStack
+from math import isfinite
+from pathlib import Path
+from typing import NamedTuple
+
+import click
+
+from edgectl.config.load import load_config
+from edgectl.runtime.client import request
+from hil.faults import Upset
+from hil.injector import Injector
+from hil.live.served import DevicesAlone
+from hil.plants.sugar_pan import SugarPan
+from hil.starter import Starter
+from tests.journal.recording import edgectl, wait_until
+from tests.proofs.live import service
+
+SPEED = 50  # With a cycle of 50 ms, one runs each millisecond.
+CYCLES_PER_PLANT_STEP = 100
+DEVICE_FAULTS = [
+    {"fault": "loss", "share": 0.3}, {"fault": "corruption", "share": 0.3}, {"fault": "late_reply", "share": 0.2},
+    {"fault": "delay", "delay": "20ms"}, {"fault": "exception"}, {"fault": "half_open"}, {"fault": "unplugged"},
+    {"fault": "reboot"},
+]  # fmt: skip
+SENSOR_FAULTS = [{"fault": "dropout"}, {"fault": "freeze"}, {"fault": "spike", "size": 20.0}]
+# `edgectl run`, but faster than the clock.
+LAUNCHER = """
+import json, sys
+from edgectl.runtime.daemon import Daemon
+from edgectl.runtime.logs import configure_logs
+configure_logs()
+Daemon(sys.argv[1], sys.argv[2], float(sys.argv[3]), overrides=json.loads(sys.argv[4])).run()
+"""
+
+
+class Footprint(NamedTuple):
+    cycle: int
+    memory_kib: int
+    descriptors: int
+    threads: int
+
+
+class Broker:
+    def __init__(self, folder):
+        with socket.create_server(("127.0.0.1", 0)) as finder:
+            self.port = finder.getsockname()[1]
+        self.settings = folder / "mosquitto.conf"
+        self.settings.write_text(f"listener {self.port} 127.0.0.1\nallow_anonymous true\nlog_dest none\n")
+        self.process = None
+
+    def start(self):
+        program = shutil.which("mosquitto") or "/usr/sbin/mosquitto"
+        self.process = self.process or subprocess.Popen([program, "-c", self.settings])
+
+    def stop(self):
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+            self.process = None
+
+
+class Soak:
+    def __init__(self, stack, seed):
+        self.random, self.counts = random.Random(seed), Counter()
+        self.config = config = load_config(SugarPan.config_path())
+        self.bench = stack.enter_context(DevicesAlone(SugarPan(seed), config))
+        self.injector = Injector(self.bench)
+        folder = self.bench.folder
+        self.broker = Broker(folder)
+        stack.callback(self.broker.stop)
+        self.broker.start()
+        starter = Starter(SugarPan)
+        starter.add_armed_config(self.bench.urls, f"mqtt://127.0.0.1:{self.broker.port}")
+        starter.write(folder / "controller")
+        self.config_path, self.state_dir = folder / "controller" / starter.config_path.name, folder / "state"
+        overrides = {
+            "controller.name": f"soak-{self.broker.port}",
+            "controller.cycle": "50ms",
+            "journal.max_size": "20MB",
+        }
+        overrides |= {f"inputs.{name}.stale_after": "30s" for name in config.inputs}
+        overrides |= {f"devices.{name}.poll": "1s" for name in config.devices if name != "rio"}
+        self.daemon = stack.enter_context(service(folder, program=[sys.executable, "-c", LAUNCHER]))
+        self.daemon.start(self.config_path, self.state_dir, SPEED, json.dumps(overrides))
+        self.daemon.hear("READY=1")
+        self.cycle = 0
+
+    def ask(self, verb, targets=None):
+        return request(self.state_dir, {"verb": verb, "targets": targets or {}})
+
+    def step(self):
+        """The plant moves on, and its valves hold only what they may."""
+        time.sleep(CYCLES_PER_PLANT_STEP / 1000)
+        self.injector.tick()
+        self.bench.step()
+        self.status = self.ask("status")
+        self.cycle = self.status["cycle"]
+        for name, output in self.config.outputs.items():
+            value, safe = self.bench.plant.demand[name], 0 if output.safe == "hold" else output.safe
+            low, high = min(output.bounds[0], safe, 0), max(output.bounds[1], safe)
+            assert isfinite(value) and low <= value <= high, (name, value)
+
+    def run_until(self, cycle):
+        actions = [self.fail_device, self.fail_sensor, self.operate, self.flip_broker, self.reload]
+        while self.cycle < cycle:
+            self.step()
+            if self.random.random() < 0.3:
+                self.random.choices(actions, [8, 4, 10, 1, 1])[0]()
+
+    def fail_device(self):
+        self._inject(self.random.choice(DEVICE_FAULTS), device=self.random.choice(list(self.config.devices)))
+
+    def fail_sensor(self):
+        self._inject(self.random.choice(SENSOR_FAULTS), sensor=self.random.choice(list(self.config.inputs)))
+
+    def _inject(self, fault, **target):
+        upset = Upset.model_validate({**fault, **target, "for": f"{self.random.choice([5, 20, 60])}s"})
+        if not any(self.injector.problems(upset)):
+            self.injector.begin(upset)
+            self.counts[f"{next(iter(target))} faults"] += 1
+
+    def operate(self):
+        tripped = [name for name, output in self.status["outputs"].items() if output["mode"] != "auto"]
+        commands = [("mode", {name: "auto"}) for name in tripped]
+        commands += [("ack", {}), ("set", {"strike.command": self.random.choice(["start", "restart"])})]
+        for command in commands:
+            self.counts["commands done" if self.ask(*command)["ok"] else "commands refused"] += 1
+        self.counts["trips cleared or tried"] += len(tripped)
+
+    def flip_broker(self):
+        self.counts["broker outages"] += bool(self.broker.process)
+        (self.broker.stop if self.broker.process else self.broker.start)()
+
+    def reload(self):
+        answer = self.ask("reload")
+        assert answer["ok"], answer
+        self.counts["reloads"] += 1
+
+    def footprint(self):
+        """With the faults gone and every link up, so that two of them can be compared."""
+        self.injector.clear()
+        self.broker.start()
+
+        def recovered():
+            self.step()
+            return (
+                not any(
+                    alarm["state"] in ("active", "acknowledged")
+                    and alarm["name"].startswith(("device.", "system."))
+                    for alarm in self.status["alarms"]
+                )
+                and self.status["mqtt"]["json"]["connected"]
+            )
+
+        wait_until(recovered, 120)
+        # A client's thread and socket linger for a moment after its answer.
+        process = Path(f"/proc/{self.daemon.process.pid}")
+        looks = []
+        for _ in range(10):
+            time.sleep(0.03)
+            looks.append([len(list((process / part).iterdir())) for part in ("fd", "task")])
+        memory = next(
+            line for line in (process / "status").read_text().splitlines() if line.startswith("VmRSS")
+        )
+        return Footprint(self.cycle, int(memory.split()[1]), *map(min, zip(*looks, strict=True)))
+
+
+def soak(cycles, looks, seed, progress=lambda footprint: None):
+    """The daemon's footprint after each equal part of the run, and counts of what happened."""
+    with ExitStack() as stack:
+        run, footprints = Soak(stack, seed), []
+        for look in range(1, looks + 1):
+            run.run_until(cycles * look // looks)
+            footprints.append(run.footprint())
+            progress(footprints[-1])
+        run.counts["cycles dropped by the journal"] = run.status["journal"]["dropped_cycles"]
+        assert run.daemon.stop() == 0, run.daemon.log_path.read_text()[-3000:]
+        replay = edgectl("replay", run.config_path, "--state-dir", run.state_dir, "--json")
+        assert replay.status == 0, replay
+        run.counts["cycles replayed"] = json.loads(replay.out)["cycles"]
+        return footprints, run.counts
+
+
+@click.command()
+@click.option("--cycles", default=1_000_000, show_default=True)
+@click.option("--seed", default=1, show_default=True)
+def main(cycles, seed):
+    (early, *_, last), counts = soak(cycles, 20, seed, click.echo)
+    for name, count in sorted(counts.items()):
+        click.echo(f"{count:10,}  {name}")
+    click.echo(f"Memory changed by {last.memory_kib / early.memory_kib - 1:+.1%}.")
+    if (
+        last.memory_kib > 1.05 * early.memory_kib
+        or last.descriptors > early.descriptors
+        or last.threads > early.threads
+    ):
+        raise SystemExit("The daemon leaks.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,15 @@
+from tests.proofs.kills import kill_repeatedly
+from tests.proofs.soak import soak
+
+
+def test_a_kill_leaves_valves_safe_and_a_restart_by_the_rules():
+    counts = kill_repeatedly(1, seed=1).counts
+    assert counts["kills while running"] == 1
+    assert counts["cycles replayed"] >= 15
+
+
+def test_faults_leave_no_descriptor_or_thread_behind(program):
+    program("mosquitto")
+    (early, last), counts = soak(3000, looks=2, seed=1)
+    assert counts["device faults"]
+    assert (last.descriptors, last.threads) == (early.descriptors, early.threads)
