@@ -64,6 +64,7 @@ class Campaign:
         "normal": "The plant as it is shipped."
     }  # The first is the default.
     notes: ClassVar[tuple[str, ...]] = ()  # The report's small print: assumptions, and how things are scored.
+    seeds_per_trial: ClassVar[int | None] = None  # In tuning, where a run is costly. By default all of them.
     x_label: ClassVar[str] = "Minutes"  # Of the traces.
 
     def __init__(self, case: str | None = None) -> None:

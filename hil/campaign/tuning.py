@@ -1,7 +1,8 @@
 """Tune settings by CMA-ES, which needs no gradient and copes with a rough cost. It needs the `train` extra."""
 
 from collections.abc import Callable, Mapping, Sequence
-from math import inf, isfinite, log
+from itertools import cycle, islice
+from math import inf, log
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,7 +37,8 @@ def _setting(knob: Knob, place: float) -> float | str:
         else knob.low + place * (knob.high - knob.low)
     )
     # Rounded before it is tried, so that what is printed is exactly what was scored.
-    text = np.format_float_positional(value, precision=4, fractional=False, trim="-")
+    digits = 3 if knob.high > 1.5 * knob.low else 4
+    text = np.format_float_positional(value, precision=digits, fractional=False, trim="-")
     return text + knob.unit if knob.unit else float(text)
 
 
@@ -46,13 +48,16 @@ def optimise(
     seeds: Sequence[int],
     trials: int,
     *,
+    seeds_per_trial: int | None = None,
     spread: float = 0.15,
     worker_count: int | None = None,
     progress: Progress = no_progress,
 ) -> Tuned:
-    """Find the settings with the least mean of `cost(settings, seed)`, in about `trials` tries on every seed.
+    """Find the settings with the least mean of `cost(settings, seed)`, in about `trials` tries.
 
-    The first tries differ from the starts by `spread` of each range. The result is never worse than the start.
+    With `seeds_per_trial`, each generation of tries meets only the next few seeds, so that many seeds cost
+    no more than a few and none is fitted too closely. The first tries differ from the starts by `spread` of
+    each range. The result is never worse than the start, over all the seeds.
     """
     with needs_extra("train"):
         from cmaes import CMA
@@ -63,25 +68,31 @@ def optimise(
     # CMA-ES needs two dimensions or more, so a lone knob gets an idle companion.
     start = np.array([_place(knob) for knob in knobs.values()] + [0.5] * (len(knobs) == 1))
     search = CMA(start, spread, bounds=np.tile([0.0, 1.0], (len(start), 1)), seed=0)
-    generations = max(1, trials // (search.population_size + 1))
+    generations, endless_seeds = max(1, trials // search.population_size), cycle(seeds)
     with workers(lambda job: cost(*job), worker_count) as run_all:
 
-        def costs_at(points: list[NDArray[np.float64]]) -> list[float]:
-            costs = list(run_all([(settings_at(point), seed) for point in points for seed in seeds]))
-            means = np.reshape(costs, (len(points), len(seeds))).mean(axis=1)
-            return [float(mean) if isfinite(mean) else inf for mean in means]
+        def costs_at(points: Sequence[NDArray[np.float64]], on: Sequence[int]) -> list[float]:
+            costs = list(run_all([(settings_at(point), seed) for point in points for seed in on]))
+            means = np.reshape(costs, (len(points), len(on))).mean(axis=1)
+            return np.where(np.isfinite(means), means, inf).tolist()
 
-        start_cost = costs_at([start])[0]
-        best = Tuned(settings_at(start), start_cost, start_cost)
+        centres = []
         for _ in progress(range(generations), generations):
             points = [search.ask() for _ in range(search.population_size)]
-            costs = costs_at(points)
+            costs = costs_at(
+                points, list(islice(endless_seeds, min(seeds_per_trial or len(seeds), len(seeds))))
+            )
             search.tell([(point, min(value, 1e30)) for point, value in zip(points, costs, strict=True)])
-            centre = np.clip(search.mean, 0.0, 1.0)
-            for point, value in zip([*points, centre], costs + costs_at([centre]), strict=True):
-                if value < best.cost:
-                    best = Tuned(settings_at(point), value, start_cost)
-    return best
+            centres.append(np.clip(search.mean, 0.0, 1.0))
+        # On a rough cost the centre wanders round the best place, and its late mean is nearer to it.
+        finalists = [
+            start,
+            centres[-1],
+            np.mean(centres[-1 - generations // 5 :], axis=0),
+            points[np.argmin(costs)],
+        ]
+        costs = costs_at(finalists, seeds)
+    return Tuned(settings_at(finalists[np.argmin(costs)]), min(costs), costs[0])
 
 
 def tune(
@@ -104,4 +115,5 @@ def tune(
         return campaign.cost(campaign.run(strategy, run_seed, fixed | chosen).metrics)
 
     campaign.prepare(seed)
+    search.setdefault("seeds_per_trial", campaign.seeds_per_trial)
     return optimise(cost, knobs, range(seed, seed + runs), trials, **search)
