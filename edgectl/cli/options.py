@@ -8,7 +8,9 @@ import click
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-config_argument = click.argument("config_path", metavar="CONFIG", type=click.Path(dir_okay=False, path_type=Path))
+config_argument = click.argument(
+    "config_path", metavar="CONFIG", type=click.Path(dir_okay=False, path_type=Path)
+)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
 

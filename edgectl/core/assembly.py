@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from edgectl.config.load import Config
 from edgectl.config.problems import MOST_PROBLEMS_SHOWN, ConfigError, SettingError, dotted, suggestion
-from edgectl.core.block import Block
+from edgectl.core.block import Block, has_own_feedback
 from edgectl.core.detectors import ConfiguredAlarm
 from edgectl.core.interlocks import Interlock
 from edgectl.core.outputs import Output
@@ -156,6 +156,8 @@ class Assembly:
                     (one.ready_after_s for one in sources), default=0.0
                 )
                 info.filtered |= block.passes_readings and any(one.filtered for one in sources)
+                if block.passes_readings and not has_own_feedback(block):
+                    info.steered |= any(one.steered for one in sources)
                 if info.name == name:
                     info.unit, info.label = settings.unit or info.unit, settings.label or info.label
 

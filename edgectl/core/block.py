@@ -53,6 +53,8 @@ class Block:
     state_key = ""
     # How long after its inputs turn good it may still have no result.
     warm_up_s = 0.0
+    # Set it to False in `prepare` if `feed_back` has nothing to pass on, and it will not be called.
+    feeds_back = True
 
     def __init__(self, settings: Any, wiring: "Wiring") -> None:
         self.table = wiring.table
@@ -92,3 +94,7 @@ def next_sample_s(time_s: float, due_s: float, period_s: float) -> float:
 
 
 NEVER_SAMPLED = -inf
+
+
+def has_own_feedback(block: Block) -> bool:
+    return type(block).feed_back is not Block.feed_back

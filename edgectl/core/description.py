@@ -17,10 +17,7 @@ def describe(controller: "Controller") -> dict[str, Any]:
         "signals": {info.name: _signal(info) for info in controller.table.infos},
         "settable": {name: settable.describe() for name, settable in controller.settables.items()},
         "inputs": {name: {"device": point.device} for name, point in config.inputs.items()},
-        "blocks": {
-            name: {"kind": config.blocks[name].kind, "label": config.blocks[name].label, **block.describe()}
-            for name, block in controller.blocks.items()
-        },
+        "blocks": {name: _block(controller, name) for name in controller.blocks},
         "outputs": {
             name: {
                 **output.model_dump(include={"device", "source", "max_rate", "safe", "readback", "permit"}),
@@ -37,6 +34,17 @@ def describe(controller: "Controller") -> dict[str, Any]:
             for name, alarm in config.alarms.items()
         },
         "display": config.display.model_dump(mode="json"),
+    }
+
+
+def _block(controller: "Controller", name: str) -> dict[str, Any]:
+    settings, needed = controller.config.blocks[name], controller.assembly.wiring_of(name).needed
+    reads = list(dict.fromkeys(controller.table.infos[index].name for index in needed))
+    return {
+        "kind": settings.kind,
+        "label": settings.label,
+        "reads": reads,
+        **controller.blocks[name].describe(),
     }
 
 

@@ -32,8 +32,15 @@ class ConfiguredAlarm:
         self.history: list[list[float]] = []  # Times and values across the rate window.
 
     def check(self, time_s: float, running_s: float) -> None:
-        if self.suppress_when is not None:
-            self.alarm.suppress(self.suppress_when.holds())
+        # Suppression begins before the test and ends after it, so that a change of phase flashes no alarm.
+        suppressed = self.suppress_when is not None and self.suppress_when.holds()
+        if suppressed:
+            self.alarm.suppress(True)
+        self._test(time_s, running_s)
+        if self.alarm.suppressed and not suppressed:
+            self.alarm.suppress(False)
+
+    def _test(self, time_s: float, running_s: float) -> None:
         active = self.alarm.reason is not None
         finding = self._finding(time_s, running_s, active)
         if finding is None or bool(finding) == active:

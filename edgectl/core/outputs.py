@@ -6,7 +6,7 @@ from typing import NamedTuple
 from edgectl.config.tables import OutputSettings
 from edgectl.core.block import Tick
 from edgectl.core.detectors import TIME_TOLERANCE_S
-from edgectl.core.frame import AUTO, MANUAL, MODES, SAFE, SHADOW
+from edgectl.core.frame import AUTO, MANUAL, MODES, SAFE, SHADOW, UNRECORDED
 from edgectl.core.interlocks import Interlock
 from edgectl.core.signals import IGNORED, LIMITED, OBEYED
 from edgectl.core.wiring import Wiring
@@ -97,6 +97,8 @@ class Output:
         self._locate(status)
         if not self.live:
             self._report_would_be_trip(tick.time_s, status)
+            return self._write_nothing()
+        if status & UNRECORDED:
             return self._write_nothing()
         if interlock := self._tripping_interlock():
             self.trip_to_safe(interlock.reason, interlock.value)

@@ -5,7 +5,7 @@ from functools import partial
 from math import nan
 
 from edgectl.core.assembly import Assembly
-from edgectl.core.block import Block, Tick
+from edgectl.core.block import Tick, has_own_feedback
 from edgectl.core.signals import IGNORED
 from firmware_io.quality import BAD, STALE
 
@@ -28,18 +28,13 @@ class Schedule:
 
     def _plan_feedback(self, assembly: Assembly, urgent: set[str]) -> list[tuple[str, Callable[[], None]]]:
         plan = []
-        listeners: set[str] = set()  # Blocks that use feedback, and those downstream of them.
         for name in assembly.order:
             block = assembly.blocks[name]
-            sources = [
-                index for index in assembly.wiring_of(name).needed if assembly.writers.get(index) in listeners
-            ]
-            if type(block).feed_back is not Block.feed_back:
-                plan.append((name, block.feed_back))
-                listeners.add(name)
+            sources = [index for index in assembly.wiring_of(name).needed if self.table.infos[index].steered]
+            if has_own_feedback(block):
+                plan += [(name, block.feed_back)] * block.feeds_back
             elif sources and name in urgent:
                 plan.append((name, partial(self._hold_sources, self.written[name], sources)))
-                listeners.add(name)
         return plan[::-1]
 
     def _hold_sources(self, written: list[int], sources: list[int]) -> None:

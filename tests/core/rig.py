@@ -62,7 +62,7 @@ class Rig:
                 self.status[name] |= FAILING
             else:
                 self.registers[name], self.status[name] = demand, WRITTEN
-                self.writes[name].append(demand)
+                self.writes[name].append(round(demand, 9))
 
     def command(self, verb, targets, age_s=0.0):
         """Take one step with the command, and return its refusal or None."""

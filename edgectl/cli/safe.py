@@ -1,0 +1,35 @@
+import sys
+from pathlib import Path
+
+import click
+
+from edgectl.cli.options import controller_arguments, json_option, print_json, state_folder
+from edgectl.errors import InputError
+
+
+@click.command("safe")
+@controller_arguments
+@json_option
+def command(config_path: Path, state_dir: Path | None, as_json: bool) -> None:
+    """Write every armed output's safe value, with no daemon running.
+
+    It works from the state folder alone, so CONFIG may be broken.
+    """
+    from edgectl.runtime.safe import SafeReport, write_safe
+
+    folder = state_folder(config_path, state_dir)
+    report = write_safe(folder)
+    if report is None:
+        if not config_path.exists():
+            raise InputError(f"there is no {config_path}, and no state in {folder}")
+        click.echo(f"nothing is armed: no controller has run from {folder}", err=as_json)
+        report = SafeReport()
+    if as_json:
+        print_json(report)
+    else:
+        lines = [f"wrote    {name} = {value:g}" for name, value in report.written.items()]
+        lines += [f"skipped  {name}: {why}" for name, why in report.skipped.items()]
+        lines += [f"FAILED   {name}: {why}" for name, why in report.failed.items()]
+        for line in lines:
+            click.echo(line)
+    sys.exit(1 if report.failed else 0)

@@ -1,0 +1,66 @@
+"""When cycles start, and what time the controller is told that it is."""
+
+import time
+from functools import cache
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+from edgectl.core.frame import Frame
+
+
+class Clock:
+    """Slots at absolute monotonic times. The controller's time is that of its slot, so it has no jitter."""
+
+    now = staticmethod(monotonic)
+
+    def __init__(self, speed: float = 1.0) -> None:
+        self.speed = speed
+        self.due_s = 0.0  # When the next cycle should start, on the monotonic clock.
+        self.lateness_s = 0.0
+        self.read_deadline_s = 0.0
+        self.write_deadline_s = 0.0
+
+    def start(self, cycle_s: float, time_s: float, due_s: float | None = None) -> None:
+        """Lay out the slots. The first is at `due_s`, or now, and has the controller's time `time_s`."""
+        self.cycle_s = cycle_s
+        self.period_s = cycle_s / self.speed
+        self.due_s = self._first_due_s = self.now() if due_s is None else due_s
+        self._first_time_s = time_s
+        self._slot = 0
+
+    def begin_cycle(self, frame: Frame) -> float:
+        """Stamp the frame, and return the monotonic time."""
+        now_s, period_s = self.now(), self.period_s
+        self.lateness_s = now_s - self.due_s
+        # A late cycle takes the nearest slot, so that two never start less than half a period apart.
+        frame.missed_cycles = missed = int(self.lateness_s / period_s + 0.5)
+        slot = self._slot + missed
+        frame.time_s = self._first_time_s + slot * self.cycle_s
+        frame.wall_s = time.time()
+        self._slot = slot + 1
+        self.due_s = self._first_due_s + self._slot * period_s
+        self.read_deadline_s = (now_s + self.due_s) / 2
+        self.write_deadline_s = self.due_s - period_s / 8
+        return now_s
+
+    def stamp_closing(self, frame: Frame) -> None:
+        """Stamp the frame that records a stop, which comes between two slots."""
+        since_slot_s = (self.now() - self.due_s + self.period_s) * self.speed
+        frame.time_s += min(max(since_slot_s, self.cycle_s / 10), self.cycle_s)
+        frame.wall_s = time.time()
+        frame.missed_cycles = 0
+
+    def mark(self) -> dict[str, Any]:
+        """This moment, in a form that `seconds_since` can use in a later process."""
+        return {"boot": _boot_id(), "uptime_s": time.clock_gettime(time.CLOCK_BOOTTIME)}
+
+    def seconds_since(self, mark: dict[str, Any]) -> float | None:
+        """None across a reboot: only the wall clock could tell then, and it may have been reset."""
+        now = self.mark()
+        return (now["uptime_s"] - mark["uptime_s"]) * self.speed if now["boot"] == mark["boot"] else None
+
+
+@cache
+def _boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()

@@ -1,0 +1,300 @@
+"""The loop: wait, read, step, write; then, in the slack, everything else."""
+
+import signal
+import traceback
+from collections.abc import Mapping
+from contextlib import ExitStack
+from functools import partial
+from math import isnan, nan
+from pathlib import Path
+from typing import Any
+
+from edgectl import __version__
+from edgectl.config.load import Config
+from edgectl.core.frame import Command, Event, Result
+from edgectl.errors import EdgectlError
+from edgectl.journal.writer import Journal
+from edgectl.runtime import realtime, requests
+from edgectl.runtime.checkpoints import Checkpoints
+from edgectl.runtime.clock import Clock
+from edgectl.runtime.control_socket import Answer, ControlSocket
+from edgectl.runtime.desk import Desk
+from edgectl.runtime.disk import Disk
+from edgectl.runtime.inbox import Inbox
+from edgectl.runtime.keeper import Keeper
+from edgectl.runtime.lock import holding_folder, holding_name
+from edgectl.runtime.logs import Log
+from edgectl.runtime.notices import Notices
+from edgectl.runtime.notify import Notifier
+from edgectl.runtime.prepared import Prepared, prepare
+from edgectl.runtime.recovery import Recovery, recover
+from edgectl.runtime.reloader import Reloader
+from edgectl.runtime.safe import write_within_s
+from edgectl.runtime.timing import Timing
+from edgectl.telemetry.publisher import Publisher
+from firmware_io.scanner import Scanner
+
+WARM_UP_S = 0.5
+BROKER_WARM_UP_S = 0.1
+CHORES_EVERY_S = 0.1
+RECOVERY_ALARM_S = 600.0
+
+
+class Daemon:
+    """`run` is `start`, then `cycle` and `rest` in turn, then `stop` and `close`."""
+
+    def __init__(
+        self,
+        config_path: Path,
+        state_dir: Path,
+        speed: float = 1.0,
+        clock: Clock | None = None,
+        overrides: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.config_path = Path(config_path)
+        self.state_dir = Path(state_dir)
+        self.overrides = overrides
+        self.clock = clock or Clock(speed)
+        self.stop_reason: str | None = None
+        self.result: Result | None = None
+        self.events: list[Event] = []  # For the next frame.
+        self.publisher: Publisher | None = None
+        self.timing = Timing()
+        self.reloader = Reloader(self)
+        self.inbox = Inbox()
+        self._notices = Notices()
+        self._notifier = Notifier()
+        self._chores_due_s = 0.0
+        self._resources = ExitStack()
+        self._resources.callback(self.inbox.close)
+
+    def run(self) -> None:
+        handlers = {
+            signal.SIGTERM: partial(self.request_stop, "SIGTERM"),
+            signal.SIGINT: partial(self.request_stop, "SIGINT"),
+            signal.SIGHUP: partial(self.reloader.request, "SIGHUP"),
+        }
+        with self._resources:
+            self._resources.enter_context(self.inbox.receiving(handlers))
+            self.start()
+            try:
+                self._announce_readiness()
+                while self.stop_reason is None:
+                    self.cycle()
+                    self.rest()
+            except BaseException as error:
+                outcome, _ = self._write_safe()
+                self.log.put("critical", f"internal error; {outcome}", traceback=traceback.format_exc())
+                if isinstance(error, Exception):
+                    raise EdgectlError(f"internal error ({error!r}); {outcome}") from error
+                raise
+            self.stop()
+
+    def request_stop(self, reason: str = "asked to") -> None:
+        """From any thread."""
+        self.stop_reason = self.stop_reason or reason
+        self.inbox.wake()
+
+    def submit(self, message: dict[str, Any], origin: str, answer: Answer) -> None:
+        """Hand a request to the control thread, from any thread."""
+        self.inbox.post(partial(requests.serve, self, message, origin, answer))
+
+    def cycle(self) -> None:
+        clock, frame, scanner, controller = self.clock, self.frame, self.scanner, self.controller
+        frame.cycle += 1
+        frame.commands = self.desk.take() if self.desk.waiting else ()
+        frame.events = self._take_events() if self.events else ()
+        began_s = clock.begin_cycle(frame)
+
+        scanner.scan(clock.read_deadline_s, frame.time_s)
+        status = scanner.output_status
+        frame.output_status = (
+            self.keeper.marked(status) if frame.commands or self.keeper.withholds else status
+        )
+        self.result = result = controller.decide(frame)
+        scanner.write(result.demands, result.modes, clock.write_deadline_s)
+        written_s = clock.now()
+
+        for device, ok, message in scanner.take_changes():
+            self._notices.update(f"device.{device}", None if ok else message)
+        frame.notices = self._notices.take() if self._notices.pending else ()
+        self._record(controller.review(frame))
+        now_s = clock.now()
+        self.timing.overruns += frame.missed_cycles
+        self.timing.add(clock.lateness_s, written_s - began_s, now_s - began_s)
+        if now_s >= self._notifier.feed_at_s:
+            self._notifier.feed(now_s)
+
+    def rest(self) -> None:
+        """Serve links, requests and the broker until the next slot, and once even if that has come."""
+        clock = self.clock
+        while True:
+            if self.inbox.jobs:
+                self.inbox.serve()
+            if self.keeper.busy:
+                self._settle_state()
+            if clock.now() >= self._chores_due_s:
+                self._do_chores()
+            until_s = due_s = clock.due_s
+            if self.publisher:
+                until_s = min(due_s, self.publisher.work(due_s))
+            if self.scanner.idle(until_s):
+                self.inbox.serve()
+            if self.stop_reason or clock.now() >= clock.due_s:
+                return
+
+    def start(self) -> None:
+        """Everything up to the first cycle. If it fails, nothing has been written to a device."""
+        prepared = prepare(self.config_path, self.overrides)
+        self.controller, config = prepared.controller, prepared.config
+        self._resources.enter_context(holding_name(config.controller.name))
+        self._resources.enter_context(holding_folder(self.state_dir))
+        recovery = recover(self.controller, prepared.targets, self.state_dir, self.clock)
+        self.started_s = self.clock.now()
+        self._open_parts(config, recovery)
+        self.keeper.note(self.controller, running=True, targets=prepared.targets, devices=prepared.devices)
+        self.keeper.wait()
+        self._settle_state()
+        self._begin("start")
+        self._notices.withdraw(self.controller, "device.")
+        self._notices.withdraw(self.controller, "system.")
+        self._notices.update("system.recovery", "; ".join(recovery.faults) or None)
+        message = f"edgectl {__version__}, run {recovery.state.run}: {recovery.summary}"
+        self.events.append(Event("system", "controller", "started", message))
+        self.scanner.warm_up(self.clock.now() + WARM_UP_S)
+        self.realtime = realtime.apply(config.controller)
+        if self.publisher:
+            self.publisher.warm_up(BROKER_WARM_UP_S)
+        self.clock.start(config.controller.cycle_s, recovery.time_s)
+
+    def adopt(self, new: Prepared, scanner: Scanner | None) -> None:
+        """Go on with a reloaded controller, and a new scanner if the field settings have changed."""
+        old_cycle_s, cycle_s = self.controller.config.controller.cycle_s, new.config.controller.cycle_s
+        self.controller = new.controller
+        if scanner:
+            scanner.take_over(self.scanner)
+            self.scanner = scanner
+            self._notices.withdraw(self.controller, "device.")
+        if cycle_s != old_cycle_s:
+            due_s = self.clock.now() + cycle_s / self.clock.speed
+            self.clock.start(cycle_s, self.frame.time_s + cycle_s, due_s)
+        self.keeper.note(self.controller, targets=new.targets, devices=new.devices)
+        self._checkpoints.hurry()
+        self._begin("reload")
+
+    def stop(self) -> None:
+        """Write the safe values, then record the stop with one more step, whose demands go nowhere."""
+        outcome, all_written = self._write_safe()
+        self._notifier.send("STOPPING=1")
+        frame = self.frame
+        frame.cycle += 1
+        frame.commands, frame.notices, frame.output_status = (), (), self.scanner.output_status
+        stopped = Event("system", "controller", "stopped", f"{self.stop_reason or 'asked to'}; {outcome}")
+        frame.events = (*self._take_events(), stopped)
+        self.clock.stamp_closing(frame)
+        self._record(self.controller.step(frame))
+        self._checkpoints.save(self.controller, whole=True)
+        self.keeper.note(self.controller, running=False)
+        if not all_written:
+            raise EdgectlError(outcome)
+
+    def close(self) -> None:
+        """Let go of everything, writing to no device."""
+        self._resources.close()
+
+    def make_scanner(self, config: Config) -> Scanner:
+        cycle_s, wake_fd = config.controller.cycle_s, self.inbox.descriptor
+        return Scanner(config.devices, config.inputs, config.outputs, cycle_s, wake_fd, self.clock.speed)
+
+    def _open_parts(self, config: Config, recovery: Recovery) -> None:
+        """They close in the opposite order, so that the last answers and events still get out."""
+        on_close, run = self._resources.callback, recovery.state.run
+        self.log = Log(config.controller.name)
+        on_close(self.log.close)
+        self.scanner = self.make_scanner(config)
+        on_close(lambda: self.scanner.close())
+        self.frame = self.controller.new_frame()
+        self.frame.time_s = recovery.time_s
+        self._disk = Disk("checkpoints")
+        on_close(self._disk.close)
+        self._checkpoints = Checkpoints(self.state_dir, self._disk, self.clock, run)
+        self.journal = Journal(self.state_dir, config.journal, run)
+        on_close(self.journal.close)
+        on_close(lambda: self.publisher and self.publisher.close())
+        on_close(ControlSocket(self.state_dir, self.submit, partial(requests.patience_s, self)).close)
+        self.keeper = Keeper(self.state_dir, recovery.state, self.inbox.wake)
+        on_close(self.keeper.close)
+        self.desk = Desk(self.keeper)
+        on_close(self.desk.close)
+
+    def _begin(self, reason: str) -> None:
+        """Tell the parts about a new controller."""
+        frame, scanner, config = self.frame, self.scanner, self.controller.config
+        frame.values, frame.quality, frame.sampled_s = scanner.values, scanner.quality, scanner.sampled_s
+        self.journal.begin(self.controller, reason)
+        self._notifier.allow_for(config.controller.cycle_s)
+        if config.mqtt and not self.publisher:
+            self.publisher = Publisher(
+                self.state_dir,
+                (self.keeper.state.run, frame.cycle),
+                status=partial(requests.status, self),
+                obey=self.desk.put,
+                announce=self.events.append,
+                save=self._disk.save,
+            )
+        if self.publisher:
+            self.publisher.begin(self.controller)
+
+    def _announce_readiness(self) -> None:
+        realtime.settle()
+        self._notifier.send("READY=1")
+        for key, outcome in self.realtime.items():
+            if not outcome["took"]:
+                self.log.put("warning", f"controller.{key} did not take: {outcome['error']}")
+
+    def _take_events(self) -> tuple[Event, ...]:
+        events = tuple(self.events)
+        self.events.clear()
+        return events
+
+    def _record(self, result: Result) -> None:
+        self.journal.record(self.frame, result)
+        if self.publisher:
+            self.publisher.record(self.frame, result)
+        # No mode, trip or setting changes without an event.
+        if result.events:
+            self.keeper.note(self.controller)
+            self.desk.answer(result.refusals)
+            self._checkpoints.hurry()
+            for event in result.events:
+                self.log.event(event)
+
+    def _settle_state(self) -> None:
+        if unrecorded := self.keeper.settle():
+            origin = f"edgectl, because {self.keeper.problem}"
+            self.desk.put_first(Command("mode", dict.fromkeys(unrecorded, "shadow"), origin))
+
+    def _do_chores(self) -> None:
+        now_s, notices = self.clock.now(), self._notices
+        self._chores_due_s = now_s + CHORES_EVERY_S
+        notices.update("system.journal", self.journal.problem)
+        notices.update("system.state", self.keeper.problem or self._disk.problem)
+        notices.update("system.mqtt", self.publisher.problem if self.publisher else None)
+        if now_s > self.started_s + RECOVERY_ALARM_S:
+            notices.update("system.recovery", None)
+        if now_s >= self._checkpoints.due_s:
+            self._checkpoints.save(self.controller)
+
+    def _write_safe(self) -> tuple[str, bool]:
+        names, demands = list(self.controller.outputs), self.controller.stop_demands()
+        for name in self.keeper.unrecorded:
+            demands[names.index(name)] = nan
+        deadline_s = self.clock.now() + write_within_s(self.controller.config.devices.values())
+        errors = self.scanner.flush(demands, deadline_s)
+        tried = [
+            (name, error) for name, error, one in zip(names, errors, demands, strict=True) if not isnan(one)
+        ]
+        written = [name for name, error in tried if error is None]
+        failures = [f"could not write safe to {name}: {error}" for name, error in tried if error]
+        wrote = f"wrote safe to {', '.join(written)}" if written else "wrote to no output"
+        return "; ".join([wrote, *failures]), not failures

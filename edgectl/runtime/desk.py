@@ -1,0 +1,56 @@
+"""Commands on their way into a frame, and their answers on the way back."""
+
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+
+from edgectl.core.frame import Command
+from edgectl.runtime.keeper import Keeper
+
+MOST_PER_CYCLE = 8
+MOST_WAITING = 256
+
+Reply = Callable[[str | None], None]  # Given the reason for a refusal, or None.
+
+
+class Desk:
+    def __init__(self, keeper: Keeper) -> None:
+        self.waiting: deque[tuple[Command, Reply]] = deque()
+        self._keeper = keeper
+        self._taken: list[tuple[Command, Reply]] = []
+
+    def put_first(self, command: Command) -> None:
+        """The daemon's own command, unless it is waiting already."""
+        if not self.waiting or self.waiting[0][0] != command:
+            self.waiting.appendleft((command, lambda refusal: None))
+
+    def put(self, command: Command, reply: Reply) -> None:
+        if len(self.waiting) < MOST_WAITING:
+            self.waiting.append((command, reply))
+        else:
+            reply("too many commands are waiting")
+
+    def take(self) -> tuple[Command, ...]:
+        self._taken = [self.waiting.popleft() for _ in range(min(len(self.waiting), MOST_PER_CYCLE))]
+        return tuple(command for command, _ in self._taken)
+
+    def answer(self, refusals: list[str | None]) -> None:
+        """A command is reported as done only once a crash would not undo it."""
+        for (command, reply), refusal in zip(self._taken, refusals, strict=True):
+            if refusal is None:
+                self._keeper.when_saved(partial(self._answer_saved, command, reply))
+            else:
+                reply(refusal)
+        self._taken = []
+
+    def close(self) -> None:
+        for _, reply in (*self._taken, *self.waiting):
+            reply("the controller is stopping")
+
+    def _answer_saved(self, command: Command, reply: Reply, problem: str | None) -> None:
+        if problem is None or command.verb in ("ack", "shelve"):
+            reply(None)
+        elif unarmed := [name for name in command.targets if name in self._keeper.arming]:
+            reply(f"{', '.join(unarmed)} cannot be armed, because {problem}")
+        else:
+            reply(f"it was carried out, but a restart would undo it, because {problem}")

@@ -1,0 +1,88 @@
+"""Writing the daemon's small files on a helper thread."""
+
+import os
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+
+class Disk:
+    """Runs jobs by name. A job that has not begun is replaced by a newer one, so the queue is bounded."""
+
+    def __init__(self, thread_name: str) -> None:
+        self._errors: dict[str, str | None] = {}  # The outcome of the last job of each name.
+        self._jobs: dict[str, Callable[[], None]] = {}
+        self._busy = False
+        self._closed = False
+        self._changed = threading.Condition()
+        threading.Thread(target=self._work, name=thread_name, daemon=True).start()
+
+    @property
+    def problem(self) -> str | None:
+        return next(filter(None, list(self._errors.values())), None)
+
+    def submit(self, name: str, job: Callable[[], None]) -> None:
+        with self._changed:
+            self._jobs[name] = job
+            self._changed.notify_all()
+
+    def save(self, path: Path, data: bytes) -> None:
+        self.submit(path.name, lambda: replace_file(path, data, sync=True))
+
+    def wait(self, within_s: float) -> bool:
+        with self._changed:
+            return self._changed.wait_for(lambda: not self._jobs and not self._busy, within_s)
+
+    def close(self, within_s: float = 5.0) -> None:
+        self.wait(within_s)
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+
+    def _work(self) -> None:
+        while taken := self._take():
+            name, job = taken
+            try:
+                job()
+            except Exception as error:  # A user's block may hold state that cannot be saved.
+                self._errors[name] = f"{name} cannot be written: {getattr(error, 'strerror', None) or error}"
+            else:
+                self._errors[name] = None
+
+    def _take(self) -> tuple[str, Callable[[], None]] | None:
+        with self._changed:
+            self._busy = False
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: self._jobs or self._closed)
+            if self._closed:
+                return None
+            self._busy = True
+            name = next(iter(self._jobs))
+            return name, self._jobs.pop(name)
+
+
+def replace_file(path: Path, data: bytes, *, sync: bool) -> None:
+    """Replace a file atomically. The old file becomes the next one's space, so a full disk is no obstacle."""
+    spare, old = path.with_name(f".{path.name}.spare"), path.with_name(f".{path.name}.old")
+    with open(os.open(spare, os.O_WRONLY | os.O_CREAT, 0o640), "wb") as file:
+        file.write(data)
+        file.truncate()
+        if sync:
+            os.fsync(file.fileno())
+    old.unlink(missing_ok=True)
+    with suppress(OSError):
+        os.link(path, old)
+    spare.replace(path)
+    with suppress(OSError):
+        old.replace(spare)
+    if sync:
+        _sync_folder(path.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

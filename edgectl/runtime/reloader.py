@@ -1,0 +1,90 @@
+"""Reloading: a new controller is built beside the running one, then swapped in whole or not at all."""
+
+import threading
+from functools import partial
+from typing import TYPE_CHECKING
+
+from edgectl.config.load import Config
+from edgectl.core.frame import Event
+from edgectl.errors import EdgectlError
+from edgectl.runtime.desk import Reply
+from edgectl.runtime.prepared import Prepared, prepare
+from edgectl.runtime.state_file import abandoned_outputs
+from firmware_io.scanner import Scanner
+from firmware_io.settings import OutputPoint
+
+if TYPE_CHECKING:
+    from edgectl.runtime.daemon import Daemon
+
+START_ONLY_KEYS = ("name", "priority", "cpus", "lock_memory")
+
+
+class Reloader:
+    def __init__(self, daemon: "Daemon") -> None:
+        self._daemon = daemon
+        self._serving: list[tuple[str, Reply]] = []
+        self._next: list[tuple[str, Reply]] = []
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._serving)
+
+    def request(self, origin: str, reply: Reply = lambda refusal: None) -> None:
+        """One that comes during another waits for it, since the file may have changed again."""
+        self._next.append((origin, reply))
+        self._begin()
+
+    def _begin(self) -> None:
+        if self._next and not self._serving:
+            self._serving, self._next = self._next, []
+            threading.Thread(target=self._build, name="reload", daemon=True).start()
+
+    def _build(self) -> None:
+        daemon = self._daemon
+        try:
+            new = prepare(daemon.config_path, daemon.overrides)
+            same_field = _field_settings(new.config) == _field_settings(daemon.controller.config)
+            scanner = None if same_field else daemon.make_scanner(new.config)
+        except Exception as error:  # Whatever is wrong with the new config, the old one goes on.
+            reason = str(error) if isinstance(error, EdgectlError) else f"{type(error).__name__}: {error}"
+            daemon.inbox.post(partial(self._end, reason))
+        else:
+            daemon.inbox.post(lambda: self._end(self._swap(new, scanner)))
+
+    def _swap(self, new: Prepared, scanner: Scanner | None) -> str | None:
+        daemon = self._daemon
+        old_settings, new_settings = daemon.controller.config.controller, new.config.controller
+        reasons = [
+            f"controller.{key} changes only at a restart"
+            for key in START_ONLY_KEYS
+            if getattr(old_settings, key) != getattr(new_settings, key)
+        ]
+        reasons += [
+            f"{reason}; put it in shadow first"
+            for reason in abandoned_outputs(daemon.keeper.state, new.targets)
+        ]
+        if reasons:
+            return "; ".join(reasons)
+        try:
+            new.controller.restore(daemon.controller.snapshot())
+            new.controller.reloaded()
+        except Exception as error:  # A user's block may refuse its own state.
+            return f"the running state does not fit it: {type(error).__name__}: {error}"
+        daemon.adopt(new, scanner)
+        return None
+
+    def _end(self, refusal: str | None) -> None:
+        served, self._serving = self._serving, []
+        origins = ", ".join(dict.fromkeys(origin for origin, _ in served))
+        message = f"reload, from {origins}" + (f": {refusal}" if refusal else "")
+        self._daemon.events.append(Event("command", "reload", "refused" if refusal else "done", message))
+        for _, reply in served:
+            reply(refusal and f"nothing was changed: {refusal}")
+        self._begin()
+
+
+def _field_settings(config: Config) -> object:
+    """All that a scanner is built from."""
+    keys = (*OutputPoint.model_fields, "reads_own_register")
+    outputs = [(name, [getattr(output, key) for key in keys]) for name, output in config.outputs.items()]
+    return config.controller.cycle_s, config.devices, list(config.inputs.items()), outputs

@@ -1,0 +1,26 @@
+"""What `edgectl check` finds out."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from edgectl.config.load import MOST_TABLES
+from edgectl.errors import InputError
+from edgectl.runtime.prepared import prepare
+from edgectl.runtime.state_file import abandoned_outputs, read_state
+
+
+def review(config_path: Path, state_dir: Path) -> dict[str, Any]:
+    """Raises ConfigError with everything that is wrong."""
+    prepared = prepare(config_path)
+    config = prepared.config
+    warnings = []
+    # The state folder is often not this user's to read, and the config is sound all the same.
+    with suppress(InputError):
+        if state := read_state(state_dir):
+            reasons = abandoned_outputs(state, prepared.targets)
+            warnings += [
+                f"{reason}: a start or reload will be refused until it is in shadow" for reason in reasons
+            ]
+    counts = {section: len(getattr(config, section)) for section in MOST_TABLES}
+    return {"name": config.controller.name, "counts": counts, "buses": [], "warnings": warnings}

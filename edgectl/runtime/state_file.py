@@ -1,0 +1,113 @@
+"""The state file: modes, trips, settings, and all that `edgectl safe` needs to reach each armed output."""
+
+import time
+import zlib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import orjson
+
+from edgectl.core.frame import SHADOW
+from edgectl.errors import InputError
+from edgectl.runtime.disk import replace_file
+from firmware_io.settings import DeviceSettings, OutputPoint
+
+if TYPE_CHECKING:
+    from edgectl.config.load import Config
+
+FILE_NAME = "state.json"
+FORMAT_VERSION = 1
+# Spaces up to a multiple of this, so that a trip's reason fits in the space that the file already has.
+PADDING_BYTES = 16384
+
+
+class DamagedStateError(InputError):
+    """The state file cannot be believed."""
+
+
+@dataclass
+class State:
+    name: str
+    run: int = 0
+    running: bool = False  # Still true after a crash.
+    crashes: int = 0  # In a row, before this run.
+    outputs: dict[str, dict[str, Any]] = field(default_factory=dict)  # As `memory.durable` gives them.
+    settings: dict[str, dict[str, Any]] = field(default_factory=dict)
+    targets: dict[str, dict[str, Any]] = field(default_factory=dict)  # Each output's point and safe value.
+    devices: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+    @property
+    def armed(self) -> list[str]:
+        return [name for name, output in self.outputs.items() if output["mode"] != SHADOW]
+
+    @property
+    def live(self) -> list[str]:
+        return [name for name in self.armed if self.outputs[name]["permitted"]]
+
+    def point(self, name: str) -> OutputPoint:
+        return OutputPoint.model_validate(self.targets[name]["point"])
+
+    def device(self, name: str) -> DeviceSettings:
+        return DeviceSettings.model_validate(self.devices[name])
+
+
+def describe_targets(config: "Config") -> tuple[dict[str, dict[str, Any]], dict[str, dict[str, Any]]]:
+    """A config's `State.targets` and `State.devices`."""
+    options: dict[str, Any] = {"mode": "json", "by_alias": True, "exclude_unset": True}
+    targets = {
+        name: {
+            "point": output.model_dump(include=set(OutputPoint.model_fields) - {"refresh_s"}, **options),
+            "address": output.address(config.devices[output.device]),
+            "safe": output.safe,
+        }
+        for name, output in config.outputs.items()
+    }
+    used = {output.device for output in config.outputs.values()}
+    return targets, {name: config.devices[name].model_dump(**options) for name in sorted(used)}
+
+
+def abandoned_outputs(state: State, targets: dict[str, dict[str, Any]]) -> list[str]:
+    """Why going on with these targets would lose hold of an armed valve, or move another in its place."""
+    reasons = []
+    for name in state.armed:
+        if name not in targets:
+            reasons.append(f"outputs.{name} is armed, so it cannot be removed")
+            continue
+        old, new = state.targets[name]["address"], targets[name]["address"]
+        if changes := [f"{key} from {old[key]} to {new[key]}" for key in old if old[key] != new[key]]:
+            reasons.append(f"outputs.{name} is armed, so it cannot change its {', '.join(changes)}")
+    return reasons
+
+
+def write_state(state_dir: Path, state: State) -> None:
+    body = vars(state)
+    document = {"format": FORMAT_VERSION, "checksum": zlib.crc32(orjson.dumps(body)), "state": body}
+    data = orjson.dumps(document, option=orjson.OPT_INDENT_2)
+    size_bytes = (len(data) * 5 // 4 // PADDING_BYTES + 1) * PADDING_BYTES
+    replace_file(state_dir / FILE_NAME, data.ljust(size_bytes - 1) + b"\n", sync=True)
+
+
+def read_state(state_dir: Path) -> State | None:
+    """None if this controller has never run."""
+    path = state_dir / FILE_NAME
+    try:
+        document = orjson.loads(path.read_bytes())
+        if document["format"] > FORMAT_VERSION:
+            raise InputError(
+                f"{path} was written by a newer edgectl: "
+                f"its format is {document['format']}, and this one reads up to {FORMAT_VERSION}"
+            )
+        if zlib.crc32(orjson.dumps(document["state"])) != document["checksum"]:
+            raise ValueError("its checksum is wrong")
+        return State(**document["state"])
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, KeyError, TypeError) as error:
+        raise DamagedStateError(f"{path} is damaged ({error})") from None
+
+
+def set_aside(path: Path) -> Path:
+    return path.rename(path.with_name(f"{path.name}.damaged-{time.time_ns() // 1_000_000}"))

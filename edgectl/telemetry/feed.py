@@ -1,0 +1,186 @@
+"""What the JSON topics and Sparkplug share: live rows while the broker keeps up, and backfill afterwards."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+from paho.mqtt.client import MQTTMessage
+
+from edgectl.core.controller import Controller
+from edgectl.core.frame import Event
+from edgectl.journal.reader import Position
+from edgectl.telemetry.backfill import Backfill, Batch, Encoder
+from edgectl.telemetry.connection import Connection
+from edgectl.telemetry.dialler import Dialler, Will
+from edgectl.telemetry.gate import Gate
+from edgectl.telemetry.ledger import Ledger
+from edgectl.telemetry.rows import Row
+from edgectl.telemetry.settings import MqttSettings
+
+CONFIRM_EVERY_S = 1.0
+# After a broker's restart, subscribers need a moment to come back before they are sent what they missed.
+BACKFILL_AFTER_S = 2.0
+ALARM_AFTER_S = 5.0
+
+
+@dataclass
+class Surroundings:
+    name: str
+    settings: MqttSettings
+    folder: Path  # Of the config.
+    state_dir: Path
+    gate: Gate
+    status: Callable[[], dict[str, Any]]
+    announce: Callable[[Event], None]
+
+
+class Feed:
+    def __init__(
+        self, around: Surroundings, saved: dict[str, Any], latest: Position, client_id: str, topics: list[str]
+    ) -> None:
+        self.around = around
+        dialler = Dialler(around.settings, around.folder, client_id, version_5=around.settings.commands)
+        self.connection = Connection(dialler, self.will, topics)
+        self.ledger = Ledger(saved, latest)
+        self.backfill = Backfill(self.ledger, around.state_dir, around.settings.every_s, self.history_encoder)
+        self.in_session = False
+        self.confirm_due_s = 0.0
+        self._flowed_s = monotonic()
+
+    @property
+    def live(self) -> bool:
+        return self.in_session and self.connection.flowing
+
+    @property
+    def problem(self) -> str | None:
+        if self.connection.flapping:
+            return "the broker keeps ending the connection; does a controller of the same name run elsewhere?"
+        if monotonic() < self._flowed_s + ALARM_AFTER_S:
+            return None
+        return (
+            f"cannot publish to {self.around.settings.url}: {self.connection.error or 'it does not answer'}"
+        )
+
+    def health(self) -> dict[str, Any]:
+        return {
+            "connected": self.connection.client is not None,
+            "error": self.connection.error,
+            "backfilling": bool(self.ledger.owed),
+            "refused_commands": self.around.gate.refused,
+        }
+
+    def offer(self, row: Row) -> None:
+        if not self.live:
+            self.ledger.broken = True
+            return
+        if self.ledger.broken:
+            self.ledger.resume((row.position[0], row.position[1] - 1))
+        self.send_row(row)
+        self.ledger.sent = row.position
+
+    def work(self, due_s: float, latest: Position) -> bool:
+        """Do what fits before `due_s`, and a little even if nothing does. True if there is more to do."""
+        connection = self.connection
+        if connection.client is None:
+            if not connection.try_to_connect():
+                return connection.dialling is not None
+            self.backfill.restart(BACKFILL_AFTER_S)
+            self.begin_session()
+        more = self._read(due_s)
+        connection.tend()
+        if connection.client is None:
+            self.end_session()
+        elif connection.flowing:
+            self._flowed_s = monotonic()
+            more |= self.in_session and self._send(due_s, latest)
+        return more or bool(connection.client and connection.client.want_write())
+
+    def fail(self, reason: str) -> None:
+        self.connection.drop(reason)
+        self.end_session()
+
+    def end_session(self) -> None:
+        self.in_session = False
+        self.ledger.lose()
+
+    def close(self, deadline_s: float) -> None:
+        if self.in_session:
+            self.say_goodbye(partial(self.ledger.confirm, self.ledger.sent))
+        self.connection.close(deadline_s)
+
+    def report_gap(self, what: str) -> None:
+        self.around.announce(Event("system", "mqtt", "gap", f"the journal no longer has some {what}"))
+
+    def _read(self, due_s: float) -> bool:
+        # A flood gets half the slack, so that a real-time thread still sleeps.
+        until_s = (monotonic() + due_s) / 2
+        while self.connection.read():
+            while self.connection.messages:
+                self.receive(self.connection.messages.popleft())
+            if monotonic() >= until_s:
+                return True
+        return False
+
+    def _send(self, due_s: float, latest: Position) -> bool:
+        more = self.send_news()
+        if not self.live:
+            return more
+        if self.ledger.broken:
+            self.ledger.resume(latest)
+        if (now_s := monotonic()) >= self.confirm_due_s:
+            self.confirm_due_s = now_s + CONFIRM_EVERY_S
+            self.ask_confirmation(partial(self.ledger.confirm, self.ledger.sent))
+        if not self.ledger.owed:
+            return more
+        self.backfill.slack.open(due_s)
+        if batch := self.backfill.take():
+            if batch.gap:
+                (run, cycle), (last_run, last_cycle) = batch.gap
+                self.report_gap(
+                    f"rows between run {run}, cycle {cycle} and run {last_run}, cycle {last_cycle}"
+                )
+            self.send_history(batch, partial(self.backfill.acknowledged, batch))
+        return True
+
+    def saved(self) -> dict[str, Any]:
+        return self.ledger.saved()
+
+    def add_events(self, wall_s: float, events: list[Event]) -> None:
+        """Called for each cycle that has some."""
+
+    def send_news(self) -> bool:
+        """Send whatever else is waiting. True if some is left."""
+        return False
+
+    def describe(self, controller: Controller) -> None:
+        """Called at the start and after each reload."""
+        raise NotImplementedError
+
+    def will(self) -> Will:
+        raise NotImplementedError
+
+    def begin_session(self) -> None:
+        raise NotImplementedError
+
+    def send_row(self, row: Row) -> None:
+        raise NotImplementedError
+
+    def history_encoder(self, names: Sequence[str], outputs: Sequence[str]) -> Encoder:
+        """It runs on the backfill's thread."""
+        raise NotImplementedError
+
+    def send_history(self, batch: Batch, then: Callable[[], None]) -> None:
+        raise NotImplementedError
+
+    def ask_confirmation(self, then: Callable[[], None]) -> None:
+        """Send something that the broker will answer."""
+        raise NotImplementedError
+
+    def receive(self, message: MQTTMessage) -> None:
+        raise NotImplementedError
+
+    def say_goodbye(self, then: Callable[[], None]) -> None:
+        raise NotImplementedError

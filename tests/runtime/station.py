@@ -1,0 +1,174 @@
+"""The installed daemon as a subprocess, wired to pymodbus's own server."""
+
+import asyncio
+import json
+import secrets
+import signal
+import socket
+import subprocess
+import threading
+import time
+from contextlib import suppress
+
+from click.testing import CliRunner
+from pymodbus.server import ModbusTcpServer
+from pymodbus.simulator import DataType, SimData, SimDevice
+
+from edgectl.cli.main import main
+from edgectl.runtime.client import NotRunningError, request
+
+CONFIG = """
+[controller]
+name = "NAME"
+cycle = "20ms"
+
+[devices.rio]
+url = "modbus+tcp://127.0.0.1:PORT"
+timeout = "2s"
+
+[inputs.level]
+device = "rio"
+register = "holding:0"
+unit = "m3"
+valid = [0, 100]
+
+[inputs.remote]
+device = "rio"
+register = "holding:1"
+
+[blocks.wanted]
+kind = "setting"
+value = 60
+limits = [0, 100]
+
+[outputs.valve]
+device = "rio"
+register = "holding:10"
+unit = "%"
+source = "wanted"
+limits = [10, 90]
+safe = 5
+start = "auto"
+
+[outputs.spare]
+device = "rio"
+register = "holding:20"
+source = "wanted"
+limits = [0, 100]
+safe = 7
+
+[interlocks.high_level]
+when = "level > 80"
+outputs = ["valve"]
+"""
+LEVEL, REMOTE, VALVE, SPARE = 0, 1, 10, 20
+
+
+def eventually(condition, within_s=40):
+    deadline_s = time.monotonic() + within_s
+    while not (found := condition()):
+        assert time.monotonic() < deadline_s, "it never happened"
+        time.sleep(0.02)
+    return found
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+class Rack:
+    """Holding registers, and a record of every write."""
+
+    def __init__(self):
+        self.port = free_port()
+        self.registers = [0] * 32
+        self.registers[LEVEL], self.registers[VALVE], self.registers[SPARE] = 30, 40, 41
+        self.writes = []
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+        self._call(self._serve())
+
+    def written(self, address):
+        return [value for where, value in self.writes if where == address]
+
+    def close(self):
+        self._call(self._server.shutdown())
+
+    def _call(self, coroutine):
+        asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(20)
+
+    async def _serve(self):
+        data = SimData(0, count=len(self.registers), datatype=DataType.REGISTERS)
+        device = SimDevice(1, simdata=[data], action=self._act)
+        self._server = ModbusTcpServer(device, address=("127.0.0.1", self.port))
+        await self._server.serve_forever(background=True)
+
+    async def _act(self, function, start, address, count, registers, values):
+        for place, value in enumerate(values or (), address):
+            self.registers[place] = value
+            self.writes.append((place, value))
+        registers[: len(self.registers)] = self.registers
+
+
+class Station:
+    def __init__(self, folder):
+        self.rack = Rack()
+        self.name = f"test-{secrets.token_hex(4)}"
+        self.path = folder / "station.toml"
+        self.state_dir = folder / "station.state"
+        self.log_path = folder / "log"
+        self.path.write_text(CONFIG.replace("NAME", self.name).replace("PORT", str(self.rack.port)))
+        self.process = None
+
+    def edit(self, old, new):
+        text = self.path.read_text()
+        assert old in text
+        self.path.write_text(text.replace(old, new, 1))
+
+    def append(self, text):
+        self.path.write_text(self.path.read_text() + text)
+
+    def start(self, **options):
+        with self.log_path.open("ab") as log:
+            self.process = subprocess.Popen(["edgectl", "run", self.path], **{"stderr": log, **options})
+        eventually(self._has_cycled, 120)
+
+    def _has_cycled(self):
+        assert self.process.poll() is None, self.log_path.read_text()
+        with suppress(NotRunningError):
+            return self.status()["cycle"] > 2
+
+    def stop(self, number=signal.SIGTERM):
+        self.process.send_signal(number)
+        return self.process.wait(30)
+
+    def kill(self):
+        self.stop(signal.SIGKILL)
+
+    def close(self):
+        if self.process and self.process.poll() is None:
+            self.kill()
+        self.rack.close()
+
+    def cli(self, verb, *arguments):
+        return CliRunner().invoke(main, [verb, str(self.path), *arguments], catch_exceptions=False)
+
+    def status(self):
+        return request(self.state_dir, {"verb": "status"})
+
+    def output(self, name="valve"):
+        return self.status()["outputs"][name]
+
+    def alarms(self):
+        return {alarm["name"]: alarm for alarm in self.status()["alarms"]}
+
+    def cycles(self, count):
+        until = self.status()["cycle"] + count
+        eventually(lambda: self.status()["cycle"] >= until)
+
+    def reaches(self, address, value):
+        eventually(lambda: self.rack.registers[address] == value)
+
+    def log(self):
+        return [json.loads(line) for line in self.log_path.read_text().splitlines()]
