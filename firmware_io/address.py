@@ -61,6 +61,10 @@ class Register(NamedTuple):
     def is_bit(self) -> bool:
         return self.table in ("coil", "discrete")
 
+    def data_bytes(self, count: int) -> int:
+        """How many bytes that many addresses of its table take on the wire."""
+        return (count + 7) // 8 if self.is_bit else 2 * count
+
     def __str__(self) -> str:
         return f"{self.table}:{self.address}"
 

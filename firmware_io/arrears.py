@@ -3,6 +3,9 @@
 Without a transaction id, a late reply looks just like the answer to any other request of the same *shape*:
 the same unit, function and length. So while one may still come, only the very request that it belongs to
 is asked again, which makes it the right answer whenever it arrives.
+
+Units answer in order, so soon after the retry is answered the other reads may go on. A gateway might still
+deliver the first reply out of turn, and for a while longer that is watched for.
 """
 
 from dataclasses import dataclass
@@ -21,6 +24,7 @@ class Debt:
     since: float
     patience_s: float
     until: float = 0.0
+    watched_until: float = 0.0
     owed: int = 0
     # Once a retry is answered: how late that reply was, if it was really the one to the first request.
     lateness_s: float | None = None
@@ -31,15 +35,20 @@ class Arrears:
         self.debts: dict[bytes, Debt] = {}  # By how the reply begins.
 
     def expire(self, now: float) -> None:
-        self.debts = {shape: debt for shape, debt in self.debts.items() if debt.until > now}
+        self.debts = {
+            shape: debt for shape, debt in self.debts.items() if max(debt.until, debt.watched_until) > now
+        }
 
     def missed(self, body: bytes, shape: bytes, sent_at: float, guard_s: float, now: float) -> None:
         self.expire(sent_at)
         debt = self.debts.setdefault(shape, Debt(body, sent_at, PATIENCE_GUARDS * guard_s))
-        if debt.body != body:
+        if debt.until <= sent_at:
+            debt.body, debt.since = body, sent_at
+        elif debt.body != body:
             debt.body = None
         debt.owed += 1
-        debt.until, debt.lateness_s = now + debt.patience_s, None
+        debt.until = debt.watched_until = now + debt.patience_s
+        debt.lateness_s = None
 
     def free_at(self, body: bytes, shape: bytes, *, has_rivals: bool) -> float:
         """When a read may be sent. Its rivals are the other reads of its shape."""
@@ -52,7 +61,7 @@ class Arrears:
         """Whether the reply is surely to a request with that body."""
         self.expire(sent_at)
         debt = self.debts.get(shape)
-        if debt is None:
+        if debt is None or debt.until <= sent_at:
             return True
         if debt.body != body:
             debt.body = None
@@ -61,10 +70,17 @@ class Arrears:
             debt.until = now + debt.lateness_s
         return debt.body is not None
 
+    def watches(self, shape: bytes, sent_at: float) -> bool:
+        debt = self.debts.get(shape)
+        return debt is not None and debt.until <= sent_at < debt.watched_until
+
     def covers(self, reply: bytes, now: float) -> bool:
         """Whether an exception may be one that is owed."""
         start = bytes([reply[0], reply[1] & ~EXCEPTION_BIT])
-        return any(shape.startswith(start) and debt.until > now for shape, debt in self.debts.items())
+        return any(
+            shape.startswith(start) and max(debt.until, debt.watched_until) > now
+            for shape, debt in self.debts.items()
+        )
 
     def paid(self, reply: bytes, now: float) -> bool:
         """A reply that nobody was waiting for has come. Whether it was owed."""

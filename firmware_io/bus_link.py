@@ -28,6 +28,20 @@ class EchoTest(Read):
 
 
 class BusLink(ModbusLink):
+    carried = (
+        *ModbusLink.carried,
+        *(
+            "_echo",
+            "_arrears",
+            "_guarded_until",
+            "_previous",
+            "_ended_at",
+            "_rest",
+            "_suspect",
+            "_suspect_at",
+        ),
+    )
+
     def __init__(self, devices: list[Device], poller: Poller) -> None:
         super().__init__(devices, poller)
         self.held_until = inf
@@ -40,7 +54,7 @@ class BusLink(ModbusLink):
         self._units = {device.settings.unit_id: device for device in devices}
         self._late_units: set[int] = set()
         self._latest = devices[0]  # Noise is counted against the device that was asked last.
-        self._previous: tuple[Request | None, bytes] = None, b""
+        self._previous = b"", b""  # The last request that was answered, and its reply.
         self._ended_at = 0.0
         self._rest = b""
         self._suspect = b""  # A reply that is taken only if no other follows.
@@ -92,11 +106,16 @@ class BusLink(ModbusLink):
         self._rest = found.rest
         self._latest.noise_bytes += found.noise
         answers = [body for body in found.bodies if request and _answers(request, body)]
+        is_watched = (
+            request and not request.is_write and self._arrears.watches(request.expected, request.sent_at)
+        )
         # Of two that fit, the earlier was left over from another request.
         for body in found.bodies:
             if not answers or body is not answers[-1]:
                 self._note_stray(request, body, now)
-        if request and answers:
+        if request and answers and is_watched:
+            self._await_rival(request, answers, now)
+        elif request and answers:
             self._consider(request, answers[-1], now)
         elif request and found.damaged:
             self._damaged = True
@@ -107,7 +126,7 @@ class BusLink(ModbusLink):
         if request and body[1:] == bytes([request.body[1] | EXCEPTION_BIT, ACKNOWLEDGE]):
             self._hint = "it answered only that it is still working; raise timeout"
         elif self._arrears.paid(body, now):
-            self._units[body[0]].late_replies += 1
+            self._units.get(body[0], self._latest).late_replies += 1
             self._late_units.add(body[0])
         else:
             self._units.get(body[0], self._latest).bad_replies += 1
@@ -115,18 +134,29 @@ class BusLink(ModbusLink):
                 self._hint = mismatch_words(request.body, request.expected, body)
 
     def _consider(self, request: Request, reply: bytes, now: float) -> None:
-        previous_request, previous_reply = self._previous
+        previous_body, previous_reply = self._previous
         if self._suspect:
             self._note_stray(None, self._suspect, now)
             self._accept(request, reply, now)
         elif len(reply) == 3 and self._arrears.covers(reply, now):
             self._suspect, self._suspect_at = reply, now
-        elif reply == previous_reply and request is not previous_request and reply != request.last_reply:
+        elif reply == previous_reply and request.body != previous_body and reply != request.last_reply:
             # Either a converter has repeated the last frame, or two places have come to hold the same.
             self._suspect, self._suspect_at = reply, now
             self._give_second_chance(request, now)
         else:
             self._accept(request, reply, now)
+
+    def _await_rival(self, request: Request, answers: list[bytes], now: float) -> None:
+        """If two replies come, one is the reply that was owed, and there is no telling which."""
+        if not self._suspect and len(answers) == 1:
+            self._suspect, self._suspect_at = answers[0], now
+            self._give_second_chance(request, now)
+            return
+        if self._suspect:
+            self._note_stray(None, self._suspect, now)
+        self._end(request, 0, now)
+        self.put_back(request)
 
     def _give_second_chance(self, request: Request, now: float) -> None:
         usual_s = request.device.last_reply_s if request.device.replies else inf
@@ -136,7 +166,7 @@ class BusLink(ModbusLink):
 
     def _accept(self, request: Request, reply: bytes, now: float) -> None:
         self._end(request, self._framing.frame_size(len(reply)), now)
-        self._previous = request, reply
+        self._previous = request.body, reply
         self._late_units.discard(reply[0])
         request.last_reply = reply
         is_sure = not self._arrears.debts or self._arrears.answered(
@@ -204,8 +234,8 @@ class BusLink(ModbusLink):
         # The bus behind a converter lives on, and its reply may arrive on the next connection.
         if request := self.pending.get(ONLY):
             self._owe(request, now)
-        self._rest, self._previous = b"", (None, b"")
-        self._echo.reset()
+        self._rest, self._previous = b"", (b"", b"")
+        self._echo.reopened()
         super().closed(now)
 
 

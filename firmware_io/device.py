@@ -8,6 +8,7 @@ from firmware_io.settings import DeviceSettings
 # A fault whose wording keeps changing is reported this often, and then left to `health`.
 MOST_REPORTS_OF_ONE_OUTAGE = 3
 COUNTS = ("replies", "timeouts", "exceptions", "bad_replies", "late_replies", "noise_bytes", "disconnects")
+REPLY_TIMES = ("last_reply_s", "total_reply_s", "slowest_reply_s")
 
 
 class Device:
@@ -31,6 +32,17 @@ class Device:
     @property
     def problem(self) -> str:
         return self.failure or next(iter(self.faults.values()), "")
+
+    def take_over(self, old: "Device") -> None:
+        """Keep the record of the same unit from before a reload, and report its state afresh."""
+        for name in (*COUNTS, *REPLY_TIMES, "misses", "failure", "in_doubt", "free_at", "last_error"):
+            setattr(self, name, getattr(old, name))
+        if self.failure or self.replies:
+            self._changed[self.name] = self
+
+    def is_same_unit(self, other: "Device") -> bool:
+        mine, theirs = self.settings, other.settings
+        return (mine.endpoint, mine.unit_id) == (theirs.endpoint, theirs.unit_id)
 
     def answered(self, took_s: float) -> None:
         self.replies += 1

@@ -13,11 +13,12 @@ NOISY_EXCHANGES_TO_DECIDE = 3
 class EchoFilter:
     def __init__(self, stated: bool | None) -> None:
         """`stated` is None unless it is certain whether the link echoes."""
-        self.stated = stated
-        self.reset()
+        self.stated = self.echoes = stated
+        self.reopened()
 
-    def reset(self) -> None:
-        self.echoes = self.stated
+    def reopened(self) -> None:
+        """It may be another adapter now, so having heard no echo no longer counts."""
+        self.echoes = self.echoes or self.stated
         self._noisy_exchanges = 0
         self.sent(b"")
 
@@ -49,7 +50,7 @@ class EchoFilter:
         if self.stated is not None or self.echo_heard:
             return
         if self.echoes:
-            self.reset()
+            self.echoes, self._noisy_exchanges = None, 0
         elif extra_bytes >= len(self._frame) and self._frame in self.heard and not ack_is_copy:
             self.echoes = True
         elif self.echoes is None:

@@ -5,12 +5,12 @@ from numba import njit
 from numpy.typing import NDArray
 
 from firmware_io.layout import (
-    ASKED_S,
     AT,
     AT_4MA,
     AT_20MA,
     BIT,
     BOOL,
+    DATED_S,
     END,
     EXPONENT_AT,
     FIRST_MARKER,
@@ -108,7 +108,7 @@ def publish(
                 values[place] = value if good else np.nan
                 quality[place] = GOOD if good else BAD
                 sampled_s[place] = stamp_s
-        age_s = stamp_s - blocks[block, ASKED_S] - TIME_TOLERANCE_S
+        age_s = stamp_s - blocks[block, DATED_S] - TIME_TOLERANCE_S
         if age_s > blocks[block, SHORTEST_STALE_S]:
             for row in range(first, end):
                 if age_s > numbers[row, STALE_S]:

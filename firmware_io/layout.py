@@ -4,7 +4,7 @@ numba's cache does not notice a change here, so touch kernel.py after one.
 """
 
 # A row of `blocks`: one read, or one instrument's line. END is one past its last row in the other tables.
-NEWS, ASKED_S, END, SHORTEST_STALE_S = range(4)
+NEWS, DATED_S, END, SHORTEST_STALE_S = range(4)
 BLOCK_COLUMNS = 4
 FRESH, FAILED = 1.0, 2.0
 

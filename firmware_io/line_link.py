@@ -15,6 +15,8 @@ QUIET_S = 0.05
 
 
 class LineLink(Link):
+    carried = (*Link.carried, "_asked_at", "_byte_at", "_listening", "_splitter")
+
     def __init__(self, device: Device, points: list[InputSettings], block: Block, poller: Poller) -> None:
         super().__init__([device], poller)
         settings = device.settings
@@ -38,6 +40,9 @@ class LineLink(Link):
         self._heard_s: float | None = None  # The controller's time at the last line.
         self._bytes_since_line = 0
         self._listening = False
+
+    def manner(self) -> object:
+        return super().manner(), self.device.settings.max_line
 
     def begin(self, now: float, stamp_s: float) -> None:
         if not self._request:
@@ -129,6 +134,9 @@ class LineLink(Link):
             self.device.answered(0.0 if self._asked_at is None else now - self._asked_at)
         self._asked_at, self._heard_s, self._bytes_since_line = None, None, 0
         self._block.store(self._numbers.pack(*numbers), self.poller.stamp_s)
+
+    def busy_devices(self) -> list[Device]:
+        return self.devices if self._wanted or self._asked_at is not None else []
 
     def closed(self, now: float) -> None:
         self._splitter.lose_step()

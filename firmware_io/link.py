@@ -3,6 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from math import inf
+from typing import Self
 
 from firmware_io.device import Device
 from firmware_io.poller import Poller
@@ -22,6 +23,9 @@ def back_off_s(failures: int, first_s: float, longest_s: float) -> float:
 
 
 class Link(ABC):
+    # What goes with the open port when a reload hands it to a new link.
+    carried: tuple[str, ...] = ("usable", "proven", "fd", "_port", "_opened_at", "_next_step_at")
+
     def __init__(self, devices: list[Device], poller: Poller) -> None:
         self.devices = devices
         self.poller = poller
@@ -51,8 +55,28 @@ class Link(ABC):
         """Deal with timeouts and go on. It is called when the link becomes usable, and as `wake_by` asked."""
 
     @abstractmethod
+    def busy_devices(self) -> list[Device]:
+        """Those with a request queued or under way."""
+
+    @abstractmethod
     def closed(self, now: float) -> None:
         """Forget whatever was under way."""
+
+    def take_over(self, old: Self) -> bool:
+        """Go on with the port of a link to the same place, if it is open and is used in the same way."""
+        if old._port is None or old.manner() != self.manner():
+            return False
+        for name in self.carried:
+            setattr(self, name, getattr(old, name))
+        old.poller.forget(self.fd)
+        old._port = None
+        self.poller.watch(self.fd, self.receive)
+        return True
+
+    def manner(self) -> object:
+        """The settings that decide how the bytes on it are understood."""
+        settings = self.devices[0].settings
+        return self.endpoint, settings.echo, settings.transaction_id, settings.start, settings.terminator
 
     def wake_by(self, at: float) -> None:
         if at < self.wake_at:

@@ -53,7 +53,7 @@ def read_body(unit_id: int, first: Register, count: int) -> bytes:
 
 def read_reply_start(unit_id: int, first: Register, count: int) -> bytes:
     """The unit, function and byte count that the reply to a read must have."""
-    return bytes([unit_id, READ_FUNCTIONS[first.table], (count + 7) // 8 if first.is_bit else 2 * count])
+    return bytes([unit_id, READ_FUNCTIONS[first.table], first.data_bytes(count)])
 
 
 def write_start(unit_id: int, first: Register, count: int, *, single: bool) -> bytes:

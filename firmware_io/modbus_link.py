@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections import deque
 from math import inf
 from operator import attrgetter
+from typing import Self
 
 from firmware_io.device import Device
 from firmware_io.link import FIRST_BACK_OFF_S, LONGEST_BACK_OFF_S, Link, back_off_s
@@ -21,6 +22,8 @@ MOST_CYCLES_NOT_AWAITED = 255
 
 class ModbusLink(Link):
     """Subclasses put requests on the wire and match replies to them."""
+
+    carried = (*Link.carried, "pending", "quiet_since", "cycles_not_awaited", "_strikes", "_budget_s")
 
     def __init__(self, devices: list[Device], poller: Poller) -> None:
         super().__init__(devices, poller)
@@ -51,6 +54,21 @@ class ModbusLink(Link):
     @abstractmethod
     def expired(self, key: bytes, now: float) -> None:
         """The time of a pending request is up."""
+
+    def take_over(self, old: Self) -> bool:
+        if not super().take_over(old):
+            return False
+        # Requests under way run their course, so that their replies are taken for nothing else.
+        for request in self.pending.values():
+            request.worth_repeating = False
+        self._probe_at = self.hold(old._probe_at)
+        self.hold(max(device.free_at for device in old.devices))
+        earlier = {(read.device.name, read.body): read for read in old.polls}
+        for read in self.polls:
+            if before := earlier.get((read.device.name, read.body)):
+                read.take_over(before)
+                self.hold(read.free_at)
+        return True
 
     def begin(self, now: float, stamp_s: float) -> None:
         reads = self.reads
@@ -138,7 +156,7 @@ class ModbusLink(Link):
                 self._reads_sent += 1
             if request.misses or (request.device.in_doubt and request.device.last_error):
                 self.poller.awaited.discard(self)
-            request.sent_at, request.asked_s = now, self.poller.stamp_s
+            request.sent_at, request.dated_s = now, self.poller.stamp_s
             self._asked_since_opening = True
             self.send(request, now)
             if request.expires_at < self.wake_at:
@@ -218,6 +236,9 @@ class ModbusLink(Link):
         self.proven = True
         self.quiet_since = now
         device.answered(now - request.sent_at)
+        # A reply that we found only after a stall of our own keeps the date of its request.
+        if now < request.expires_at and not request.is_write:
+            request.dated_s = self.poller.stamp_s
         if request.misses or device.faults:
             request.misses, request.free_at = 0, 0.0
             device.clear_fault(request)
@@ -245,7 +266,7 @@ class ModbusLink(Link):
         self.poller.awaited.discard(self)
         self.quiet_since = now
         request.misses += 1
-        self._put_back(request)
+        self.put_back(request)
         excess = request.misses - device.settings.retries
         others_answered = request.misses > 1 and device.replies != request.replies_at_miss
         request.replies_at_miss = device.replies
@@ -257,7 +278,7 @@ class ModbusLink(Link):
         if device.failure:
             self._back_off(device, now)
 
-    def _put_back(self, request: Request) -> None:
+    def put_back(self, request: Request) -> None:
         request.busy = False
         request.unanswered()
         if request.worth_repeating:
@@ -282,12 +303,17 @@ class ModbusLink(Link):
 
     def drop_if_dead(self, now: float) -> None:
         """A peer that loses power does not close its connection. One unit that answers shows it is there."""
-        if any(device.failure for device in self.devices) and all(device.in_doubt for device in self.devices):
+        if (
+            any(device.failure for device in self.devices)
+            and all(device.in_doubt for device in self.devices)
             # Each waiting unit gets its turn first, or a dead one would keep the others from starting.
-            waiting = [request.device for request in (*self.writes, *self.reads, *self.pending.values())]
-            if all(device.misses for device in waiting):
-                self.proven = False
-                self.drop(now, None)
+            and all(device.misses for device in self.busy_devices())
+        ):
+            self.proven = False
+            self.drop(now, None)
+
+    def busy_devices(self) -> list[Device]:
+        return [request.device for request in (*self.writes, *self.reads, *self.pending.values())]
 
     def is_idle(self) -> bool:
         return not self._asked_since_opening
@@ -296,7 +322,7 @@ class ModbusLink(Link):
         self._asked_since_opening = False
         pending, self.pending = self.pending, {}
         for request in pending.values():
-            self._put_back(request)
+            self.put_back(request)
 
     def hurry(self, now: float) -> None:
         super().hurry(now)

@@ -35,6 +35,20 @@ class Outputs:
             group.replan()
         self.list_writes()
 
+    def take_over(self, old: "Outputs", places: dict[int, int]) -> None:
+        """`places` gives the old place of each output that still reaches the same register."""
+        demanded = bytearray(len(self.points))
+        for place, before in places.items():
+            self.values[place], self.sampled_s[place] = old.values[before], old.sampled_s[before]
+            self.quality[place], self.status[place] = old.quality[before], old.status[before]
+            demanded[place] = old.demanded[before]
+        self.replan(bytes(demanded))
+        earlier = {write.places: write for write in old.writes}
+        for write in self.writes:
+            if same := earlier.get(tuple(places[place] for place in write.places)):
+                write.take_over(same)
+                write.sent, write.due_s = same.acknowledged, min(same.due_s, same.dated_s + write.refresh_s)
+
     def list_writes(self) -> None:
         self.writes = [write for group in self.groups for write in group.writes]
 
@@ -75,7 +89,7 @@ class Group:
         if self._apart:
             runs = [(place,) for run in runs for place in run]
         earlier = {write.places: write for write in self.writes}
-        self.writes = [earlier.pop(run, None) or OutputWrite(self, run) for run in runs]
+        self.writes = [earlier.pop(run) if run in earlier else OutputWrite(self, run) for run in runs]
         for write in earlier.values():
             write.worth_repeating = False
             self.link.cancel(write)
@@ -99,7 +113,7 @@ class Group:
         for (place, offset, scale, _, _, _), raw in zip(write.rows, raws, strict=True):
             if self.readback or outputs.demanded[place]:
                 outputs.values[place] = raw * scale + offset
-                outputs.sampled_s[place] = write.asked_s
+                outputs.sampled_s[place] = write.dated_s
                 outputs.quality[place] = GOOD
                 outputs.status[place] = WRITTEN
         if self._is_reading:
@@ -147,7 +161,7 @@ class ReadBack(Read):
         for place in self._group.places_to_read():
             if isfinite(value := self._known[place]):
                 outputs.values[place], outputs.quality[place] = value, GOOD
-                outputs.sampled_s[place] = self.asked_s
+                outputs.sampled_s[place] = self.dated_s
                 outputs.status[place] = outputs.status[place] & FAILING | READ
             else:
                 outputs.make_unknown(place, BAD)

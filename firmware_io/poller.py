@@ -82,7 +82,7 @@ class Poller:
 
     def _set_timer(self, until: float) -> None:
         self._timer_at = until
-        self._itimerspec[2:] = divmod(int(until * 1e9) + 100, 1_000_000_000)
+        self._itimerspec[2], self._itimerspec[3] = divmod(int(until * 1e9) + 100, 1_000_000_000)
         _libc.timerfd_settime(self._timer, _TFD_TIMER_ABSTIME, self._itimerspec, None)
 
     def _wake_links(self, now: float) -> None:

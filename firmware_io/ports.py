@@ -9,12 +9,13 @@ import struct
 import termios
 from concurrent.futures import Future
 from contextlib import suppress
+from typing import TypeAlias
 
 import serial
 
 from firmware_io.address import Endpoint
 
-Port = socket.socket | serial.Serial
+Port: TypeAlias = socket.socket | serial.Serial
 
 _CURES = {
     errno.ECONNREFUSED: "check the port number, and that the device has a connection to spare",
@@ -40,9 +41,7 @@ class Opening:
 
     def _open(self, endpoint: Endpoint, timeout_s: float, ended: int) -> None:
         try:
-            self._outcome.set_result(
-                _open_serial(endpoint) if endpoint.path else _connect(endpoint, timeout_s)
-            )
+            self._outcome.set_result(open_port(endpoint, timeout_s))
         except Exception as error:
             self._outcome.set_exception(error)
         finally:
@@ -55,7 +54,17 @@ class Opening:
 
     def abandon(self) -> None:
         os.close(self.fd)
-        self._outcome.add_done_callback(lambda outcome: outcome.exception() or close_port(outcome.result()))
+        self._outcome.add_done_callback(_close_if_opened)
+
+
+def _close_if_opened(outcome: Future[Port]) -> None:
+    if outcome.exception() is None:
+        close_port(outcome.result())
+
+
+def open_port(endpoint: Endpoint, timeout_s: float) -> Port:
+    """It may block, but the port that it returns does not."""
+    return _open_serial(endpoint) if endpoint.path else _connect(endpoint, timeout_s)
 
 
 def _connect(endpoint: Endpoint, timeout_s: float) -> socket.socket:

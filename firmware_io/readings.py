@@ -2,12 +2,12 @@
 
 import sys
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from math import inf, isnan, nan
 
 from firmware_io.device import Device
-from firmware_io.layout import ASKED_S, BLOCK_COLUMNS, BOOL, FAILED, FLOAT, FRESH, NEWS, SIGNED, UNSIGNED
+from firmware_io.layout import BLOCK_COLUMNS, BOOL, DATED_S, FAILED, FLOAT, FRESH, NEWS, SIGNED, UNSIGNED
 from firmware_io.plan import Span
 from firmware_io.request import Read
 from firmware_io.settings import DeviceSettings, InputSettings, stale_after_s
@@ -24,17 +24,16 @@ class Block:
         self._bytes = slice(start, start + size)
         self._table = readings.blocks
         self._news = len(readings.blocks) - BLOCK_COLUMNS + NEWS
-        self._asked = len(readings.blocks) - BLOCK_COLUMNS + ASKED_S
+        self._dated = len(readings.blocks) - BLOCK_COLUMNS + DATED_S
 
-    def store(self, data: bytes, asked_s: float) -> None:
-        """Its age counts from the cycle that asked for it, so a reply that was held up does not seem new."""
+    def store(self, data: bytes, dated_s: float) -> None:
         self._raw[self._bytes] = data
         self._table[self._news] = FRESH
-        self._table[self._asked] = asked_s
+        self._table[self._dated] = dated_s
 
-    def fail(self, asked_s: float) -> None:
+    def fail(self, dated_s: float) -> None:
         self._table[self._news] = FAILED
-        self._table[self._asked] = asked_s
+        self._table[self._dated] = dated_s
 
 
 class InputRead(Read):
@@ -43,10 +42,10 @@ class InputRead(Read):
         self._block = block
 
     def answered(self, data: bytes) -> None:
-        self._block.store(data, self.asked_s)
+        self._block.store(data, self.dated_s)
 
     def refused(self) -> None:
-        self._block.fail(self.asked_s)
+        self._block.fail(self.dated_s)
 
 
 class Readings:
@@ -58,6 +57,7 @@ class Readings:
         self._layout = array("i")
         self._numbers = array("d")
         self._markers = array("Q")
+        self._places: list[list[int]] = []
         self._rows = 0
 
     def add_span(self, device: DeviceSettings, span: Span) -> Block:
@@ -78,9 +78,7 @@ class Readings:
                 (place, start + 2 * step, size, swaps, _KINDS[data_type[0]], bit, exponent_at)
             )
             self._layout.extend((first_marker, len(self._markers)))
-        return self._add_block(
-            device, span.places, (span.count + 7) // 8 if span.first.is_bit else 2 * span.count
-        )
+        return self._add_block(device, span.places, span.first.data_bytes(span.count))
 
     def add_line(self, device: DeviceSettings, places: list[int]) -> Block:
         """A line's fields are stored as a big-endian float64 each."""
@@ -98,15 +96,29 @@ class Readings:
                 (point.scale, point.offset, *(point.range_4_20ma or (0, 0)), *_bounds(point), stale_s)
             )
         self._rows += len(places)
+        self._places.append(places)
         self.blocks.extend((0.0, nan, self._rows, shortest_s))
         self.raw += bytes(size)
         return Block(self, len(self.raw) - size, size)
 
-    def date_early_replies(self, asked_s: float) -> None:
+    def date_early_replies(self, dated_s: float) -> None:
         """Those from before the first scan had no controller's time to go by."""
         for row in range(0, len(self.blocks), BLOCK_COLUMNS):
-            if self.blocks[row + NEWS] and isnan(self.blocks[row + ASKED_S]):
-                self.blocks[row + ASKED_S] = asked_s
+            if self.blocks[row + NEWS] and isnan(self.blocks[row + DATED_S]):
+                self.blocks[row + DATED_S] = dated_s
+
+    def dates_s(self) -> dict[int, float]:
+        """For each input's place: the time from which its reading ages."""
+        return {place: self.blocks[row + DATED_S] for row, places in self._block_rows() for place in places}
+
+    def date(self, dated_s: dict[int, float]) -> None:
+        """Age readings that were taken over. A block is as old as the oldest of them."""
+        for row, places in self._block_rows():
+            times_s = [dated_s[place] for place in places if place in dated_s]
+            self.blocks[row + DATED_S] = min(times_s, default=nan)
+
+    def _block_rows(self) -> Iterator[tuple[int, list[int]]]:
+        return zip(range(0, len(self.blocks), BLOCK_COLUMNS), self._places, strict=True)
 
     def publisher(
         self, values: "array[float]", quality: bytearray, sampled_s: "array[float]"

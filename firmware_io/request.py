@@ -32,7 +32,7 @@ class Request:
         self.period_s = 0.0  # Of a read; zero for every cycle.
         self.due_s = -inf  # These three are in the controller's time.
         self.needed_s = -inf
-        self.asked_s = nan
+        self.dated_s = nan  # The cycle from which its reply ages.
         self.sent_at = self.expires_at = self.free_at = 0.0
         self.turn = -1  # How many reads the link had sent when this last went out.
         self.misses = 0
@@ -43,6 +43,13 @@ class Request:
         last = f"-{self.first.address + self.count - 1}" if self.count > 1 else ""
         action = "writing" if self.is_write else "reading"
         return f"{action} {self.first}{last} (unit {self.body[0]}, function {self.body[1]})"
+
+    def take_over(self, old: "Request") -> None:
+        """Keep what was learned of the same request before a reload."""
+        self.misses, self.replies_at_miss = old.misses, old.replies_at_miss
+        self.free_at, self.last_reply = old.free_at, old.last_reply
+        if fault := old.device.faults.get(old):
+            self.device.note_fault(self, fault)
 
     def prepare(self) -> None:
         """A write is about to be sent."""

@@ -3,6 +3,7 @@
 from array import array
 from collections.abc import Mapping, Sequence
 from math import inf, isfinite, isnan, nan
+from operator import attrgetter
 from time import monotonic
 from typing import Any
 
@@ -23,6 +24,19 @@ from firmware_io.writes import Heartbeat, OutputWrite
 # `flush` gives up on a write when its device has been lost this often, and tries again at this interval.
 MOST_FLUSH_FAILURES = 4
 FLUSH_RETRY_S = 0.02
+
+# The settings that a value depends on. It survives a reload that leaves them alone.
+_POINT_KEYS = ("device", "location", "type", "order", "scale", "offset")
+_meaning = attrgetter(
+    *_POINT_KEYS, "field", "states", "bit", "scale_register", "range_4_20ma", "valid", "invalid_raw"
+)
+_output_meaning = attrgetter(*_POINT_KEYS, "reads_own_register")
+
+
+def modbus_link(devices: list[Device], poller: Poller) -> ModbusLink:
+    settings = devices[0].settings
+    has_ids = settings.endpoint.framing == "tcp" and settings.transaction_id != "ignore"
+    return TcpLink(devices, poller) if has_ids else BusLink(devices, poller)
 
 
 class Scanner:
@@ -46,6 +60,7 @@ class Scanner:
         self.sampled_s = self.values[:]
         self.quality = bytearray([STALE]) * len(self.values)
         self.output_status = bytearray(len(outputs))
+        self._inputs = inputs
         self._output_slots = slice(len(inputs), None)
         self._poller = Poller(cycle_s, wake_fd, speed)
         self._changed: dict[str, Device] = {}
@@ -75,8 +90,7 @@ class Scanner:
             if settings.is_line:
                 self._add_instrument(devices[0], inputs[devices[0].name])
                 continue
-            has_ids = settings.endpoint.framing == "tcp" and settings.transaction_id != "ignore"
-            link = (TcpLink if has_ids else BusLink)(devices, self._poller)
+            link = modbus_link(devices, self._poller)
             self._links.append(link)
             self._modbus_links.append(link)
             for device in devices:
@@ -101,6 +115,56 @@ class Scanner:
         if settings.heartbeat:
             places = [place for place, _ in outputs] or range(len(self.output_status))
             self._heartbeats.append((Heartbeat(link, device, settings.heartbeat), places))
+
+    def take_over(self, old: "Scanner") -> None:
+        """Between two cycles: keep what still holds of the scanner before a reload, and close the rest."""
+        self._started, self._poller.stamp_s = True, old._poller.stamp_s
+        same = {
+            name: old._devices[name]
+            for name, device in self._devices.items()
+            if name in old._devices and device.is_same_unit(old._devices[name])
+        }
+        for name, before in same.items():
+            self._devices[name].take_over(before)
+        old_links = {link.endpoint: link for link in old._links}
+        kept = [
+            link
+            for link in self._links
+            if link.endpoint in old_links and link.take_over(old_links[link.endpoint])
+        ]
+        self._take_readings(old, same)
+        self._take_outputs(old, same.keys() & {device.name for link in kept for device in link.devices})
+        old.close()
+
+    def _take_readings(self, old: "Scanner", devices: dict[str, Device]) -> None:
+        old._publish(old._poller.stamp_s)
+        old_places = {name: place for place, name in enumerate(old._inputs)}
+        old_dated_s, dated_s = old._readings.dates_s(), {}
+        for place, (name, point) in enumerate(self._inputs.items()):
+            before = old_places.get(name)
+            if (
+                before is None
+                or point.device not in devices
+                or _meaning(point) != _meaning(old._inputs[name])
+            ):
+                continue
+            if not isnan(old_dated_s[before]):
+                self.values[place], self.quality[place] = old.values[before], old.quality[before]
+                self.sampled_s[place], dated_s[place] = old.sampled_s[before], old_dated_s[before]
+        self._readings.date(dated_s)
+
+    def _take_outputs(self, old: "Scanner", devices: set[str]) -> None:
+        def identities(scanner: Scanner) -> dict[tuple[object, ...], int]:
+            points = enumerate(scanner._outputs.points)
+            return {_output_meaning(point): place for place, point in points if point.device in devices}
+
+        before = identities(old)
+        self._outputs.take_over(
+            old._outputs, {place: before[key] for key, place in identities(self).items() if key in before}
+        )
+        beats = {heartbeat.device.name: heartbeat.beats for heartbeat, _ in old._heartbeats}
+        for heartbeat, _ in self._heartbeats:
+            heartbeat.beats = beats.get(heartbeat.device.name, 0)
 
     def warm_up(self, deadline: float) -> None:
         """Connect and read everything once, for the first scan to publish. Instruments are not waited for."""
@@ -146,7 +210,7 @@ class Scanner:
                 self._outputs.sampled_s[place] = warm_s
         for link in self._modbus_links:
             for request in link.pending.values():
-                request.asked_s = warm_s
+                request.dated_s = warm_s
 
     def _stop_waiting(self, budget_s: float) -> None:
         for link in self._modbus_links:
@@ -257,6 +321,17 @@ class Scanner:
         changes = [device.take_change() for device in self._changed.values()]
         self._changed.clear()
         return [change for change in changes if change]
+
+    def busy_devices(self) -> set[str]:
+        """Those with a request queued or under way, or whose link is not usable yet."""
+        return {
+            device.name
+            for link in self._links
+            for device in (link.busy_devices() if link.usable else link.devices)
+        }
+
+    def is_lost(self, device: str) -> bool:
+        return bool(self._devices[device].failure)
 
     def health(self) -> dict[str, dict[str, Any]]:
         """For each device in use: its state, counts and reply times."""

@@ -12,6 +12,8 @@ LONGEST_RUN_BYTES = 16384
 
 
 class TcpLink(ModbusLink):
+    carried = (*ModbusLink.carried, "_number", "_rest")
+
     def __init__(self, devices: list[Device], poller: Poller) -> None:
         super().__init__(devices, poller)
         self.window = min(device.settings.max_pending for device in devices)

@@ -58,15 +58,15 @@ class Heartbeat(Write):
     def __init__(self, link: ModbusLink, device: Device, where: Register) -> None:
         super().__init__(link, device, where, 1)
         self.period_s = device.settings.heartbeat_period_s
-        self._count = 0
+        self.beats = 0
         device.on_loss.append(self.stop)
 
     def beat(self, soon_s: float, stamp_s: float) -> None:
         if not self.busy:
             due_s = self.due_s + self.period_s
             self.due_s = due_s if due_s > soon_s else stamp_s + self.period_s
-            self._count = 1 - self._count if self._is_bit else self._count % LARGEST_HEARTBEAT + 1
-            self.wanted = self._count.to_bytes(2)
+            self.beats = self.beats + 1 & 1 if self._is_bit else self.beats % LARGEST_HEARTBEAT + 1
+            self.wanted = self.beats.to_bytes(2)
             self.link.queue_write(self)
 
     def stop(self) -> None:
@@ -91,7 +91,7 @@ class OutputWrite(Write):
             for position in byte_positions(point.order, 2 * point.width)
         ]
         self._positions = positions if positions != sorted(positions) else None
-        self._refresh_s = points[0].refresh_s or inf
+        self.refresh_s = points[0].refresh_s or inf
         self.failures = 0
         self.was_refused = False
 
@@ -118,7 +118,7 @@ class OutputWrite(Write):
         self.acknowledged = sent = self.sent
         if sent is None:
             return
-        self.due_s = self.asked_s + self._refresh_s
+        self.due_s = self.dated_s + self.refresh_s
         self.group.written(self, self._format.unpack(self._reordered(sent) if self._positions else sent))
         if self.wanted != sent and self.worth_repeating:
             self.link.queue_write(self)

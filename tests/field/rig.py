@@ -228,7 +228,7 @@ class Peer:
 
 
 def settings(devices, inputs=None, outputs=None):
-    """A point may be given as its register alone, and belongs to the first device unless it says otherwise."""
+    """A point may be given as its register alone. Its device is the first, unless it names one."""
 
     def points(model, tables):
         tables = {

@@ -1,0 +1,131 @@
+"""How busy each serial bus will be, worked out from the settings alone."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import inf
+from typing import NamedTuple
+
+from firmware_io.address import Register
+from firmware_io.framing import FRAMINGS
+from firmware_io.plan import Numbered, by_device, plan_reads, plan_writes, writes_singly
+from firmware_io.settings import (
+    Devices,
+    DeviceSettings,
+    Inputs,
+    InputSettings,
+    OutputPoint,
+    Outputs,
+    stale_after_s,
+)
+
+# What a unit is taken to need before it starts its reply. `status` shows the real figure.
+TURNAROUND_S = 0.005
+BUSY_SHARE = 0.8
+# Bodies of a read, of a single write and of every acknowledgement; and what precedes the data of the others.
+PLAIN_BYTES, READ_REPLY_BYTES, WRITE_BYTES = 6, 3, 7
+
+
+@dataclass(frozen=True)
+class BusLoad:
+    place: str
+    devices: list[str]
+    share: float  # Of the bus's time, if every output changes in every cycle. Over 1 it cannot keep up.
+    round_s: float  # To send every request once.
+    summary: str
+    warnings: list[str]
+
+
+class _Exchange(NamedTuple):
+    duration_s: float
+    period_s: float
+    is_write: bool = False
+    stale_s: float = inf  # Of the input in it that goes stale first.
+    name: str = ""
+
+
+def bus_loads(devices: Devices, inputs: Inputs, outputs: Outputs, cycle_s: float) -> list[BusLoad]:
+    """One for each Modbus link with a known baud rate."""
+    read, written, names = by_device(devices, inputs), by_device(devices, outputs), list(inputs)
+    buses: dict[str, dict[str, list[_Exchange]]] = {}
+    for name, device in devices.items():
+        if device.endpoint.baud and not device.is_line:
+            exchanges = [
+                *_reads(device, read[name], names, cycle_s),
+                *_writes(device, written[name], cycle_s),
+            ]
+            buses.setdefault(device.endpoint.place, {})[name] = exchanges
+    return [_load(place, units, devices) for place, units in buses.items() if any(units.values())]
+
+
+def _reads(
+    device: DeviceSettings, points: Numbered[InputSettings], names: list[str], cycle_s: float
+) -> Iterator[_Exchange]:
+    stale_s = {place: stale_after_s(point, device, cycle_s) for place, point in points}
+    for span in plan_reads(device, points, cycle_s):
+        first = min(span.places, key=stale_s.__getitem__)
+        duration_s = _duration_s(device, PLAIN_BYTES, READ_REPLY_BYTES + span.first.data_bytes(span.count))
+        yield _Exchange(duration_s, span.period_s, False, stale_s[first], names[first])
+
+
+def _writes(device: DeviceSettings, points: Numbered[OutputPoint], cycle_s: float) -> Iterator[_Exchange]:
+    """An output is either written or read back, and the write takes longer."""
+
+    def exchange(first: Register, count: int, period_s: float) -> _Exchange:
+        size = PLAIN_BYTES if writes_singly(device, count) else WRITE_BYTES + first.data_bytes(count)
+        return _Exchange(_duration_s(device, size, PLAIN_BYTES), period_s, is_write=True)
+
+    for span in plan_writes(device, points, cycle_s):
+        yield exchange(span.first, span.count, cycle_s)
+    if device.heartbeat:
+        yield exchange(device.heartbeat, 1, max(device.heartbeat_period_s, cycle_s))
+
+
+def _duration_s(device: DeviceSettings, request_bytes: int, reply_bytes: int) -> float:
+    endpoint = device.endpoint
+    framing = FRAMINGS["ascii" if endpoint.framing == "ascii" else "rtu"]  # A gateway speaks RTU on its bus.
+    characters = framing.frame_size(request_bytes) + framing.frame_size(reply_bytes)
+    return characters * endpoint.character_s + TURNAROUND_S + endpoint.gap_s + device.pause_s
+
+
+def _load(place: str, units: dict[str, list[_Exchange]], devices: Devices) -> BusLoad:
+    exchanges = [exchange for unit in units.values() for exchange in unit]
+    share = sum(exchange.duration_s / exchange.period_s for exchange in exchanges)
+    round_s = sum(exchange.duration_s for exchange in exchanges)
+    endpoint = devices[next(iter(units))].endpoint
+    count = f"{len(exchanges)} request{'s' * (len(exchanges) != 1)}"
+    summary = (
+        f"{place} at {endpoint.baud} baud: {share:.0%} load; one round of {count} takes {_rough(round_s)}"
+    )
+    return BusLoad(place, list(units), share, round_s, summary, list(_warnings(place, exchanges, share)))
+
+
+def _warnings(place: str, exchanges: list[_Exchange], share: float) -> Iterator[str]:
+    cure = "lengthen `poll` or the cycle, raise the baud rate, or merge reads with `max_gap`"
+    reads = [exchange for exchange in exchanges if not exchange.is_write]
+    if share > 1:
+        fastest = min(reads or exchanges, key=lambda exchange: exchange.period_s)
+        what = f"poll period of {_rough(fastest.period_s)} of {fastest.name}" if reads else "cycle"
+        yield f"{place} is overloaded at {share:.0%}, so the {what} cannot be met; {cure}"
+    elif share > BUSY_SHARE:
+        yield f"{place} is {share:.0%} busy, which leaves little time for slow replies and retries; {cure}"
+    if not reads:
+        return
+    longest = max(exchanges, key=lambda exchange: exchange.duration_s)
+    fastest = min(reads, key=lambda read: read.period_s)
+    if share <= 1 and longest.duration_s > fastest.period_s:
+        yield (
+            f"{place}: the poll period of {_rough(fastest.period_s)} of {fastest.name} cannot be met "
+            f"while one request holds the bus for {_rough(longest.duration_s)}; lower `max_read`"
+        )
+    # At its oldest, a reading has waited a stretched period and then the next reply.
+    ages = [(max(share, 1) * read.period_s + longest.duration_s, read) for read in reads]
+    if late := [(age_s, read) for age_s, read in ages if age_s > read.stale_s]:
+        age_s, read = late[0]
+        yield (
+            f"{place}: {read.name} will go stale, as it gets about {_rough(age_s)} old "
+            f"and its stale_after is {_rough(read.stale_s)}"
+        )
+
+
+def _rough(duration_s: float) -> str:
+    return f"{duration_s:.1f} s" if duration_s >= 1 else f"{1e3 * duration_s:.3g} ms"
