@@ -16,7 +16,7 @@ TARGET = 21.0
 class LeafCampaign(Campaign):
     title = "Leaf conditioning line"
     run_name = "month"
-    default_runs = 6
+    default_runs = 5
     x_label = "Batch"
     strategies = {
         "conventional": "The water follows from how the last batches came out",
