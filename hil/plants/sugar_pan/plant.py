@@ -14,6 +14,7 @@ from hil.plants.sugar_pan.upsets import strike_upsets, timed_upsets
 
 LAB_PURITY_ERROR = 0.003
 PERCENT = (0.0, 100.0)
+STRIKE_TRUTHS = ("brix", "volume", "crystal_size", "crystal_content", "false_grain", "colour", "steam_used")
 
 
 @dataclass(frozen=True)
@@ -65,18 +66,10 @@ class SugarPan(Plant):
         "discharge_valve": Valve(rate_per_s=0.1, limits=(0.0, 1.0)),
     }
     max_step_s = 2.5
-    demo_speed = 240.0
+    demo_speed = 200.0
     shown = (
-        *(
-            "strike.phase",
-            "brix",
-            "brix_target",
-            "volume",
-            "temperature",
-            "vapour_pressure",
-            "steam_pressure",
-        ),
-        *("steam_valve", "feed_valve", "plant.supersaturation", "plant.crystal_size"),
+        *("strike.phase", "boiler", "brix", "brix_target", "volume", "temperature", "supersaturation"),
+        *("steam_pressure", "steam_valve", "feed_valve", "tank_level", "plant.crystal_size"),
     )
 
     def start(self) -> None:
@@ -115,16 +108,7 @@ class SugarPan(Plant):
         truth, minutes = self.truth, (self.time_s - self._began_s) / 60.0
         self._began_s = inf
         if truth["volume"] > 1.0:
-            names = (
-                "brix",
-                "volume",
-                "crystal_size",
-                "crystal_content",
-                "false_grain",
-                "colour",
-                "steam_used",
-            )
-            self.strikes.append(Strike(minutes, *(truth[name] for name in names)))
+            self.strikes.append(Strike(minutes, *(truth[name] for name in STRIKE_TRUTHS)))
             self._change_syrup_and_seed()
 
     def operate(self, panel: Panel) -> None:

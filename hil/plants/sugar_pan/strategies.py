@@ -1,0 +1,141 @@
+"""The ways to boil a strike, each as changes to the shipped config, and what tuning may move in each."""
+
+from typing import Any
+
+MODELS = "../../../models_onnx/sugar_pan"
+
+CONVENTIONAL: dict[str, Any] = {
+    "blocks.boiler": None,
+    "blocks.steam_demand.inputs.0": "steam_loop",
+    "outputs.feed_valve.source": "feed_loop",
+    "outputs.water_valve.source": "water_drink",
+    "outputs.syrup_valve.source": "level_loop",
+    "outputs.dilution_valve.source": "dilution_loop",
+}
+# One steam pressure for the whole of the growing, and no soft sensor to cut it back.
+STEADY_STEAM = {"blocks.steam_target.formula": "140"}
+PLAIN_PID = {
+    **CONVENTIONAL,
+    **STEADY_STEAM,
+    **{f"blocks.{loop}_loop.feedforward": None for loop in ("steam", "feed")},
+    "blocks.strike.phases.6.set.steam": 200,
+}
+MANUAL = {
+    **CONVENTIONAL,
+    **STEADY_STEAM,
+    "blocks.strike.phases.6.set.steam": 200,
+    "by_hand.opening": 66,
+    "by_hand.gain": 7,
+    "by_hand.habit": 0.15,
+    "by_hand.easing": 0.7,
+}
+
+CHANGES = {
+    "manual": MANUAL,
+    "conventional": CONVENTIONAL,
+    "learned": {},
+    "plain_pid": PLAIN_PID,
+    "linear": {"blocks.boiler.model": f"{MODELS}/linear.npz"},
+    "frozen": {"blocks.boiler.learning": "frozen"},
+}
+
+Ranges = dict[str, tuple[float, float]]
+
+
+def _under(prefix: str, ranges: Ranges) -> Ranges:
+    return {f"{prefix}.{key}": ends for key, ends in ranges.items()}
+
+
+CONVENTIONAL_KNOBS = _under(
+    "blocks",
+    {
+        "strike.phases.2.set.steam": (100, 200),
+        "strike.phases.2.until#1": (0.95, 1.1),
+        "strike.phases.3.set.steam": (20, 100),
+        "strike.phases.4.set.steam": (50, 150),
+        "vacuum_loop.setpoint": (13, 21),
+        "steam_plan.points.0.1": (70, 200),
+        "steam_plan.points.1.1": (100, 220),
+        "steam_plan.points.2.1": (150, 225),
+        "smooth_headroom.time": (15, 400),
+        "steam_target.formula#2": (100, 3000),
+        "steam_target.formula#4": (0.01, 0.15),
+        "steam_loop.gain": (0.03, 0.6),
+        "steam_loop.integral_time": (15, 400),
+        "steam_loop.deadband": (0, 25),
+        "steam_loop.feedforward#1": (0, 0.4),
+        "steam_loop.min_move": (1, 6),
+        "smooth_error.time": (8, 150),
+        "smooth_steam.time": (5, 120),
+        "feed_loop.gain": (10, 100),
+        "feed_loop.integral_time": (120, 2400),
+        "feed_loop.feedforward#1": (0, 50),
+        "feed_loop.feedforward#3": (0, 70),
+        "feed_loop.min_move": (1, 6),
+        "smooth_draw.time": (30, 900),
+        "level_loop.gain": (0.3, 3),
+        "level_loop.integral_time": (900, 14400),
+        "level_loop.feedforward#1": (0, 1.1),
+        "level_loop.min_move": (1, 10),
+        "dilution_loop.setpoint": (67, 70),
+        "dilution_loop.gain": (2, 30),
+        "dilution_loop.integral_time": (600, 14400),
+        "dilution_loop.feedforward#1": (0, 1),
+        "dilution_loop.min_move": (1, 10),
+    },
+)
+
+LEARNED_KNOBS = _under(
+    "blocks.boiler",
+    {
+        "horizon": (300, 900),
+        "offset_time": (180, 1800),
+        "learning_speed": (0.1, 30),
+        "controlled.brix.tolerance": (0.02, 0.12),
+        "controlled.grain.low": (0.0, 0.06),
+        "controlled.grain.tolerance": (0.004, 0.05),
+        "controlled.calandria.high": (190, 224),
+        "controlled.calandria.tolerance": (3, 30),
+        "controlled.calandria.cost": (-0.06, -0.002),
+        "controlled.level.setpoint": (45, 70),
+        "controlled.level.tolerance": (8, 60),
+        "controlled.level.limit_tolerance": (2, 20),
+        "controlled.syrup_brix.setpoint": (68, 70),
+        "controlled.syrup_brix.tolerance": (0.4, 4),
+        "controlled.syrup_brix.limit_tolerance": (0.1, 1.5),
+        "valves.steam.move_cost": (0.003, 0.2),
+        "valves.steam.deadband": (1, 6),
+        "valves.feed.move_cost": (0.003, 0.2),
+        "valves.feed.deadband": (1, 6),
+        "valves.water.cost": (0.01, 1),
+        "valves.syrup.move_cost": (0.001, 0.1),
+        "valves.syrup.deadband": (1, 10),
+        "valves.dilution.move_cost": (0.0005, 0.1),
+        "valves.dilution.deadband": (1, 10),
+    },
+)
+
+PLAIN_KNOBS = _under(
+    "blocks",
+    {
+        "steam_target.formula#1": (90, 200),
+        "steam_loop.gain": (0.03, 0.6),
+        "steam_loop.integral_time": (15, 400),
+        "steam_loop.deadband": (0, 25),
+        "smooth_error.time": (8, 150),
+        "feed_loop.gain": (10, 100),
+        "feed_loop.integral_time": (120, 2400),
+        "feed_loop.min_move": (1, 6),
+    },
+)
+MANUAL_KNOBS: Ranges = {
+    "blocks.steam_target.formula#1": (90, 200),
+    **_under("by_hand", {"opening": (50, 80), "gain": (2, 30), "habit": (0, 0.8), "easing": (0, 1.5)}),
+}
+KNOBS = {
+    "manual": MANUAL_KNOBS,
+    "conventional": CONVENTIONAL_KNOBS,
+    "learned": LEARNED_KNOBS,
+    "plain_pid": PLAIN_KNOBS,
+    "linear": LEARNED_KNOBS,
+}
