@@ -48,7 +48,7 @@ class Delay(SingleInputBlock):
         self.into_slot += tick.dt_s / self.slot_s
         passed = int(self.into_slot + 1e-6)
         self.into_slot -= passed
-        for _ in range(min(passed, self.size)):
+        for _ in range(passed if passed < self.size else self.size):
             self.slot = (self.slot + 1) % self.size
             self._values[self.slot], self._quality[self.slot] = value, quality  # type: ignore[call-overload]
         oldest = (self.slot + 1) % self.size

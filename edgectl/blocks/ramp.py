@@ -45,9 +45,9 @@ class Ramp(SingleInputBlock):
         elif isnan(self.value):
             self.value = target
         elif target != self.value and not isnan(target):
-            dt_s = min(tick.dt_s, self.longest_step_s)
+            dt_s = tick.dt_s if tick.dt_s < self.longest_step_s else self.longest_step_s
             lowest, highest = self.value - self.fall_per_s * dt_s, self.value + self.rise_per_s * dt_s
-            self.value = min(max(target, lowest), highest)
+            self.value = lowest if target < lowest else highest if target > highest else target
         table.put(self.output, self.value, table.quality[self.input])
 
     def feed_back(self) -> None:

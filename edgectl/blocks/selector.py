@@ -52,6 +52,8 @@ class Selector(Block):
             (wiring.reads("inputs", source), nan) if isinstance(source, str) else (NONE, source)
             for source in settings.inputs
         ]
+        self.signals = [(place, index) for place, (index, _) in enumerate(self.inputs) if index != NONE]
+        self.constants = [(value, place) for place, (index, value) in enumerate(self.inputs) if index == NONE]
         self.index = None if settings.index is None else wiring.expression("index", settings.index)
         self.conditions = [wiring.expression("when", text) for text in settings.when]
         count = len(self.inputs)
@@ -66,16 +68,12 @@ class Selector(Block):
         }.get(self.select, self._by_size)
 
     def prepare(self, wiring: Wiring) -> None:
-        self.controllers = [
-            (place, index)
-            for place, (index, _) in enumerate(self.inputs)
-            if index != NONE and wiring.info(index).steered
-        ]
+        self.controllers = [(place, index) for place, index in self.signals if wiring.info(index).steered]
         own = wiring.info(self.output)
         own.steered = self.feeds_back = bool(self.controllers)
-        sources = [wiring.info(index) for index, _ in self.inputs if index != NONE]
+        sources = [wiring.info(index) for _, index in self.signals]
         own.unit = own.unit or next((source.unit for source in sources if source.unit), "")
-        if len(sources) == len(self.inputs) and len({source.limits for source in sources}) == 1:
+        if not self.constants and len({source.limits for source in sources}) == 1:
             own.limits = sources[0].limits
 
     def step(self, tick: Tick) -> None:
@@ -90,15 +88,17 @@ class Selector(Block):
         return place, self.table.values[index], max(self.table.quality[index], choice_quality)
 
     def _by_size(self) -> tuple[int, float, int]:
-        usable, worst_used, worst = [], GOOD, GOOD
-        for place in range(len(self.inputs)):
-            _, value, quality = self._input(place)
-            worst = max(worst, quality)
+        values, qualities = self.table.values, self.table.quality
+        usable, worst_used, worst_lost = self.constants.copy(), GOOD, GOOD
+        for place, index in self.signals:
+            quality = qualities[index]
             if quality < STALE:
-                usable.append((value, place))
-                worst_used = max(worst_used, quality)
+                usable.append((values[index], place))
+                worst_used |= quality
+            elif quality > worst_lost:
+                worst_lost = quality
         if len(usable) < self.min_good:
-            return NONE, nan, worst
+            return NONE, nan, worst_lost
         usable.sort()
         if self.select == "median":
             value, place = usable[(len(usable) - 1) // 2]

@@ -45,7 +45,8 @@ class Leg:
     slope: float
 
     def at(self, value: float) -> float:
-        return self.start + self.slope * (min(max(value, self.low), self.high) - self.low)
+        within = self.low if value < self.low else self.high if value > self.high else value
+        return self.start + self.slope * (within - self.low)
 
     def input_for(self, position: float) -> float:
         return min(max(self.low + (position - self.start) / self.slope, self.low), self.high)

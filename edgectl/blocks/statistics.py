@@ -1,7 +1,7 @@
 """Mean, spread, extremes and capability of a signal."""
 
-from functools import reduce
-from math import inf, isnan, nan, sqrt
+from math import inf, nan, sqrt
+from operator import mul
 from typing import Any, Self
 
 from pydantic import Field, model_validator
@@ -43,23 +43,32 @@ class StatisticsSettings(PeriodicSettings):
         return self
 
 
-def merged(first: Moments, second: Moments) -> Moments:
-    """The moments of two sets of samples together, without the cancellation of a sum of squares."""
-    count, shift = first[0] + second[0], second[1] - first[1]
-    share = second[0] / count if count else 0.0
-    return [
-        count,
-        first[1] + shift * share,
-        first[2] + second[2] + shift * shift * first[0] * share,
-        min(first[3], second[3]),
-        max(first[4], second[4]),
-        first[5] + second[5],
-    ]
+def merged(parts: list[Moments]) -> Moments:
+    """The moments of several sets of samples together, without the cancellation of a sum of squares."""
+    counts, means, squares, lowest, highest, unusable = zip(EMPTY, *parts, strict=True)
+    count = sum(counts)
+    mean = sum(map(mul, counts, means)) / (count or 1.0)
+    between = sum(part[0] * (part[1] - mean) * (part[1] - mean) for part in parts)
+    return [count, mean, sum(squares) + between, min(lowest), max(highest), sum(unusable)]
+
+
+def add(moments: Moments, value: float) -> None:
+    if value != value:
+        moments[5] += 1.0
+        return
+    moments[0] = count = moments[0] + 1.0
+    shift = value - moments[1]
+    moments[1] = mean = moments[1] + shift / count
+    moments[2] += shift * (value - mean)
+    if value < moments[3]:
+        moments[3] = value
+    if value > moments[4]:
+        moments[4] = value
 
 
 class Statistics(PeriodicBlock):
     settings_type = StatisticsSettings
-    state = (*PeriodicBlock.state, "moments", "parts", "earlier", "last")
+    state = (*PeriodicBlock.state, "moments", "parts", "last")
 
     def __init__(self, settings: StatisticsSettings, wiring: Wiring) -> None:
         super().__init__(settings, wiring)
@@ -77,8 +86,8 @@ class Statistics(PeriodicBlock):
             names.append("cpk")
         self.outputs = [wiring.writes(name) for name in names]
         self.last_outputs = [wiring.writes(f"last_{name}") for name in names] if settings.each else []
-        self.moments, self.earlier, self.last = list(EMPTY), list(EMPTY), list(EMPTY)
-        self.parts: list[Moments] = []
+        self.moments, self.last = list(EMPTY), list(EMPTY)
+        self.parts = [list(EMPTY)] if self.part_count else []  # Of a window. The last is being filled.
         self.shown_last: Moments | None = None
 
     def prepare(self, wiring: Wiring) -> None:
@@ -88,51 +97,37 @@ class Statistics(PeriodicBlock):
             wiring.info(index).unit = unit
 
     def close_period(self) -> None:
-        if self.part_count:
-            parts = [*self.parts, self.moments]
-            self.parts = parts[max(0, len(parts) - self.part_count + 1) :]
-            self.earlier = reduce(merged, self.parts, list(EMPTY))
+        if self.parts:
+            self.parts = [*self.parts, list(EMPTY)][-self.part_count :]
+            self.moments = merged(self.parts)
         else:
-            self.last = self.moments
-        self.moments = list(EMPTY)
+            self.last, self.moments = self.moments, list(EMPTY)
 
     def reset(self) -> None:
+        self.parts = [list(EMPTY)] if self.parts else []
         self.close_period()
-        self.parts, self.earlier = [], list(EMPTY)
 
     def step(self, tick: Tick) -> None:
         self.turn_period(tick)
-        quality = self._take_sample()
-        self._write(self.outputs, merged(self.earlier, self.moments) if self.parts else self.moments, quality)
+        quality = GOOD
+        if counting := 1.0 if self.when is None else self.when.value():
+            value = self.input.value() if counting == counting else nan
+            quality = self.input.quality(value) if value == value else SUBSTITUTED
+            add(self.moments, value)
+            if self.parts:
+                add(self.parts[-1], value)
+        self._write(self.outputs, self.moments, quality)
         if self.last_outputs and (
             self.last is not self.shown_last or self.table.quality[self.last_outputs[0]]
         ):
             self.shown_last = self.last
             self._write(self.last_outputs, self.last, GOOD)
 
-    def _take_sample(self) -> int:
-        counting = 1.0 if self.when is None else self.when.value()
-        if not counting:
-            return GOOD
-        moments, value = self.moments, self.input.value()
-        if isnan(value) or isnan(counting):
-            moments[5] += 1
-            return SUBSTITUTED
-        moments[0] += 1
-        shift = value - moments[1]
-        moments[1] += shift / moments[0]
-        moments[2] += shift * (value - moments[1])
-        if value < moments[3]:
-            moments[3] = value
-        if value > moments[4]:
-            moments[4] = value
-        return self.input.quality(value)
-
     def _write(self, outputs: list[int], moments: Moments, quality: int) -> None:
         count, mean, squares, lowest, highest, unusable = moments
         if not count or count < self.min_coverage * (count + unusable):
             quality = BAD if unusable else STALE
-        sd = sqrt(squares / (count - 1)) if count > 1 else nan
+        sd = sqrt(abs(squares) / (count - 1)) if count > 1 else nan
         put = self.table.put
         put(outputs[0], count)
         put(outputs[1], mean, quality)

@@ -9,9 +9,16 @@ from edgectl.core.frame import Command
 from tests.blocks.loops import block, pid, process, rig, successor
 
 PHASES = [
-    {"name": "up", "set": {"v": "p + s.time_in_phase"}, "until": "a > 50", "confirm": "2s", "timeout": "9s", "on_timeout": "next"},
+    {
+        "name": "up",
+        "set": {"v": "p + s.time_in_phase"},
+        "until": "a > 50",
+        "confirm": "2s",
+        "timeout": "9s",
+        "on_timeout": "next",
+    },
     {"name": "down", "min_time": "4s"},
-]  # fmt: skip
+]
 READING_CLEAN_A = {
     "p": pid("p", pv="clean.a", gain="g", derivative_time="2s", setpoint_weight=0.5, min_move=0.3),
     "formula": block("formula", "formula", formula="clean.a + 1"),
@@ -37,7 +44,7 @@ EVERY_KIND = "".join(
         ),
         block("window", "statistics", input="b", window="7s"),
         block("periods", "statistics", input="b", each="11s", upper_spec=30),
-        block("sample", "sample", expires="20s"),
+        block("sample", "sample", expires="20s", smoothing=0.5),
         block("advice", "advice", input="lag", limits=[0, 99], expires="15s"),
     ]
 )

@@ -42,7 +42,7 @@ def test_calm_readings_mostly_pass_unchanged(filtered):
     values, qualities = feed(filtered(), TRUE)
     assert (qualities == "good").all()
     assert np.mean(values == TRUE) > 0.9
-    assert values == approx(TRUE, abs=0.3)
+    assert np.std(values - TRUE) < 0.1  # The readings' own noise.
 
 
 @pytest.mark.parametrize("spike", [10, -1e6, 1e300])

@@ -107,6 +107,17 @@ def test_an_unlikely_sample_is_refused(value, age_s):
     assert one["x.count"] == 0
 
 
+def test_a_smoothed_sample_weighs_each_entry_once_and_forgets_a_corrected_one():
+    one = rig(block("x", "sample", expires="100s", smoothing=0.25))
+    one.set("x", 20)
+    assert trace(one, "x.smoothed", 50)[-1] == 20
+    one.set("x", 42)
+    one.set("x", 24)
+    assert one["x.smoothed"] == 21
+    one.step(101)
+    assert one.quality("x.smoothed") == "stale"
+
+
 ADVICE = block("x", "advice", input="a", limits=[0, 100], expires="10s")
 
 

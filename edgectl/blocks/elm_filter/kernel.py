@@ -4,7 +4,7 @@ All arithmetic is in units of each channel's scale, on a window of cleaned rows 
 over that window gives both the smoothed newest row and the prediction of the next.
 """
 
-from math import isfinite, nan, sqrt, tanh
+from math import isfinite, nan, sqrt
 from typing import Any
 
 import numpy as np
@@ -224,7 +224,19 @@ def _push(constants: Array, memory: Array, errors: Array, verdicts: Array) -> No
             memory[SEEN, channel] = min(memory[SEEN, channel] + 1, WINDOW)
 
 
-@njit(cache=True)
+@njit(cache=True, inline="always")
+def _tanh(value: np.float32) -> np.float32:
+    """Lambert's continued fraction, good to 1e-4. Unlike the library's function, it vectorises."""
+    x = min(max(value, np.float32(-4.97)), np.float32(4.97))
+    square = x * x
+    above = x * (np.float32(135135) + square * (np.float32(17325) + square * (np.float32(378) + square)))
+    return above / (
+        np.float32(135135)
+        + square * (np.float32(62370) + square * (np.float32(3150) + square * np.float32(28)))
+    )
+
+
+@njit(cache=True, error_model="numpy")
 def _run_networks(first: Array, second: Array, memory: Array) -> Array:
     """The smoothed newest row. The prediction of the next goes to `memory`.
 
@@ -236,21 +248,21 @@ def _run_networks(first: Array, second: Array, memory: Array) -> Array:
     centre = np.zeros(count)
     for row in range(WINDOW):
         for channel in range(count):
-            centre[channel] += memory[row, channel] / WINDOW
+            centre[channel] += memory[row, channel] * (1 / WINDOW)
     sums = first[-1].copy()
     for row in range(WINDOW):
         for channel in range(count):
             # The bound keeps an absurd reading from overflowing single precision.
             feature = np.float32(min(max(memory[row, channel] - centre[channel], -1e30), 1e30))
-            weights = first[row * count + channel]
             for unit in range(len(sums)):
-                sums[unit] += feature * weights[unit]
-    results = sums[hidden:]
+                sums[unit] += feature * first[row * count + channel, unit]
     for unit in range(hidden):
-        activation = np.float32(tanh(sums[unit]))
-        weights = second[unit]
+        sums[unit] = _tanh(sums[unit])
+    results = sums[hidden:].copy()
+    for unit in range(hidden):
+        activation = sums[unit]
         for place in range(2 * count):
-            results[place] += activation * weights[place]
+            results[place] += activation * second[unit, place]
     for channel in range(count):
         memory[PREDICTED, channel] = centre[channel] + results[channel]
         centre[channel] += results[count + channel]

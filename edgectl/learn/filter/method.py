@@ -56,11 +56,11 @@ class Filter(SeriesMethod):
         runs = _runs(table, job.inputs)
         if _window_count(runs) < FEWEST_WINDOWS:
             raise InputError(_too_little(table, job.inputs, _window_count(runs)))
-        job.progress("fitting", 0.1)
+        job.progress("Fitting", 0.1)
         arrays = fit_filter(runs, self.hidden, periods, job.rng())
         if not arrays["varied"].any():
             raise InputError("no column ever changes, so there is nothing to learn")
-        job.progress("trying faults on the later rows", 0.5)
+        job.progress("Trying faults on the later rows", 0.5)
         scores, trial = self._score(card, table, job, periods)
         return FilterFit(card.model_copy(update={"scores": scores, "details": card.details | trial}), arrays)
 
@@ -147,7 +147,7 @@ class FilterFit(SeriesFit):
     def warnings(self) -> list[str]:
         names = self.card.input_names
         found = [
-            f"{name} never changes in the data, so it will pass unfiltered."
+            f"{name} is constant or a straight line in the data, so it will pass unfiltered."
             for name, varied in zip(names, self.arrays["varied"], strict=True)
             if not varied
         ]
