@@ -7,10 +7,11 @@ from typing import Any, Self
 from edgectl.config.load import Config, load_config
 from edgectl.core.controller import Controller
 from edgectl.core.frame import Event
+from edgectl.errors import EdgectlError
 from hil.instruments import Process
 from hil.modules import Module
 from hil.panel import Panel
-from hil.plant import Plant
+from hil.plant import Plant, failure_words
 
 
 class Bench:
@@ -62,9 +63,12 @@ class Bench:
     def advance(self) -> None:
         """Let the operator look, and move the plant on by a cycle."""
         panel, is_due = self.panel, self.process.cycle % self._operator_cycles == 0
-        if is_due and self.operated and panel.live and not panel.unanswered:
-            self.plant.operate(panel)
-        self.process.step()
+        try:
+            if is_due and self.operated and panel.live and not panel.unanswered:
+                self.plant.operate(panel)
+            self.process.step()
+        except Exception as error:  # Users' code may raise anything.
+            raise EdgectlError(f"the plant has failed: {failure_words(error)}") from error
 
     def step(self) -> Any:
         result = self.exchange()

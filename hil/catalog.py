@@ -3,7 +3,7 @@
 import pkgutil
 import sys
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib import import_module
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -11,9 +11,9 @@ from types import ModuleType
 from typing import Any
 
 import hil.plants
-from edgectl.config.problems import suggestion
+from edgectl.config.problems import suggestion, validate
 from edgectl.errors import InputError
-from hil.plant import Plant
+from hil.plant import Plant, failure_words
 
 
 def shipped_plants() -> list[str]:
@@ -53,6 +53,16 @@ def find_named_plant(name: str) -> type[Plant]:
     if name not in shipped_plants() and name not in _added_plants():
         raise _no_such_plant(name)
     return find_plant(name)
+
+
+def make_plant(plant_type: type[Plant], seed: int, options: Mapping[str, Any]) -> Plant:
+    validate(plant_type.Options, dict(options), "options")
+    try:
+        return plant_type(seed, **options)
+    except InputError:
+        raise
+    except Exception as error:  # Users' code may raise anything.
+        raise InputError(f"the plant cannot start: {failure_words(error)}") from None
 
 
 def _added_plants() -> dict[str, str]:

@@ -53,7 +53,12 @@ class Module:
         """Whether no request at all can succeed."""
         trouble = self.trouble
         always_struck = 1 in (trouble.loss, trouble.corruption, trouble.late)
-        return trouble.cut_off or always_struck or bool(trouble.exception) or trouble.delay_s > self.settings.timeout_s
+        return (
+            trouble.cut_off
+            or always_struck
+            or bool(trouble.exception)
+            or trouble.delay_s > self.settings.timeout_s
+        )
 
     @property
     def eventful(self) -> bool:

@@ -16,6 +16,7 @@ A plant holds physics only. The bench adds the instruments, the wire and the fau
 """
 
 import inspect
+import traceback
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -58,6 +59,12 @@ class Valve:
     initial: float = 0.0
     limits: tuple[float, float] = (-inf, inf)  # Its stops. It always reaches one when asked to.
     rest: float = 0.0  # Where its spring takes it when the air fails.
+
+
+def failure_words(error: Exception) -> str:
+    """What a plant's own code raised, and where."""
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__}: {error} ({place.filename}, line {place.lineno})"
 
 
 class Values:

@@ -19,7 +19,7 @@ EPOCH_S = datetime(2024, 1, 1, tzinfo=UTC).timestamp()
 class Recording:
     """`recording["level"]` is an array beside `time_s`, NaN where the signal was stale or bad."""
 
-    time_s: NDArray[np.float64]
+    time_s: NDArray[np.floating]
     cycle: NDArray[np.int64]
     columns: dict[str, NDArray[np.float64]]
     events: list[tuple[float, Event]] = field(default_factory=list)

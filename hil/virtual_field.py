@@ -17,7 +17,7 @@ from hil.instruments import Process
 from hil.lines import LineFormat
 from hil.modules import Module
 
-_REGISTER = [(name, np.float64) for name in ("scale", "offset", "least", "greatest")]
+_REGISTER: list[tuple[str, type]] = [(name, np.float64) for name in ("scale", "offset", "least", "greatest")]
 _REGISTER += [(name, np.int64) for name in ("rounding", "device")]
 INPUT = np.dtype([*_REGISTER, *[(name, np.float64) for name in ("low", "high", "period_s", "stale_s")]])
 OUTPUT = np.dtype([*_REGISTER, ("valve", np.int64), ("read_back", np.int64), ("held", np.float64)])
@@ -45,7 +45,7 @@ def _scan(
     links: NDArray,
     readings: NDArray,
     demands: NDArray,
-    frame: tuple[NDArray, NDArray, NDArray, NDArray],
+    frame: tuple[NDArray, ...],
     time_s: float,
 ) -> None:
     values, quality, sampled_s, status = frame
@@ -79,7 +79,7 @@ def _write(
     links: NDArray,
     wanted: NDArray,
     demands: NDArray,
-    frame: tuple[NDArray, NDArray, NDArray, NDArray],
+    frame: tuple[NDArray, ...],
     time_s: float,
 ) -> None:
     values, quality, sampled_s, status = frame

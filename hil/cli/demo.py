@@ -22,11 +22,11 @@ def command(
     of your own.
     """
     from edgectl.config.load import load_config
-    from hil.catalog import find_plant
+    from hil.catalog import find_plant, make_plant
     from hil.demo.show import show
 
     plant_type = find_plant(plant_name)
-    plant = plant_type(1 if seed is None else seed, **plant_type.demo_options)
+    plant = make_plant(plant_type, 1 if seed is None else seed, plant_type.demo_options)
     config = load_config(plant.config_path(), {"mqtt": {"url": broker}} if broker else None)
     interrupt_on_signals()
     show(plant, config, speed or plant.demo_speed, duration_s, broker)

@@ -31,7 +31,9 @@ COLOURS = {"pass": "green", "fail": "red", "skip": "yellow"}
 @click.option("-o", "--html", type=FILE, help=f"The HTML report.  [default: {RESULTS}/report.html]")
 @click.option("--no-files", is_flag=True, help="Write only the files that --junit and --html name.")
 @click.option(
-    "--workers", type=click.IntRange(1, 256), help="Scenarios at a time.  [default: one a core; 1 on the wire]"
+    "--workers",
+    type=click.IntRange(1, 256),
+    help="Scenarios at a time.  [default: one a core; 1 on the wire]",
 )
 @click.option("--list", "only_list", is_flag=True, help="Show the scenarios, and run none.")
 @json_option
@@ -58,6 +60,8 @@ def command(
     from hil.levels import bench_maker
     from hil.scenario import results
 
+    if bench_path and changes:
+        raise click.UsageError("--set cannot change the config of a real controller")
     paths = find_scenarios(names)
     if only_list:
         _list(paths, as_json)

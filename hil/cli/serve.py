@@ -39,12 +39,12 @@ def command(
     PLANT is a shipped plant, FILE.py, FILE.toml or FILE.csv. `edgectl hil inject` gives it faults.
     """
     from edgectl.config.load import load_config
-    from hil.catalog import find_plant
+    from hil.catalog import find_plant, make_plant
     from hil.live.server import Server
 
     if broker and (config_path or bench_path):
         raise click.UsageError("--broker is for the ready-made config; put [mqtt] in your own")
-    plant = find_plant(plant_name)(1 if seed is None else seed, **parse_pairs(options))
+    plant = make_plant(find_plant(plant_name), 1 if seed is None else seed, parse_pairs(options))
     config = load_config(config_path or plant.config_path(), {"mqtt": {"url": broker}} if broker else None)
     interrupt_on_signals()
     server = Server(plant, config, bench_path, free_ports=free_ports)

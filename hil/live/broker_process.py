@@ -32,7 +32,9 @@ class _Broker(Broker):
             writer.write(UNSUPPORTED_VERSION)
             writer.close()
         else:
-            await self.external_connected(_Reread(reader, greeting), StreamWriterAdapter(writer), listener_name)
+            await self.external_connected(
+                _Reread(reader, greeting), StreamWriterAdapter(writer), listener_name
+            )
 
 
 async def _serve(address: str) -> None:

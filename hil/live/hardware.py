@@ -34,7 +34,7 @@ class HardwareBench(RealTimeBench):
         super().__init__(plant, config, places)
         self._served = {name for name, device in config.devices.items() if device.endpoint.place in places}
         self._io: IoModules | None = None
-        self._running: list[subprocess.Popen[bytes]] = []
+        self._running: dict[subprocess.Popen[bytes], str] = {}
 
     def lacks(self, need: str) -> str | None:
         access, name = self.access, self.path.name
@@ -90,26 +90,25 @@ class HardwareBench(RealTimeBench):
     def _launch(self, words: tuple[str, ...]) -> None:
         """It runs beside the plant. What it prints goes to standard error."""
         try:
-            self._running.append(
-                subprocess.Popen(words, cwd=self.path.parent, stdin=subprocess.DEVNULL, stdout=2)
-            )
+            process = subprocess.Popen(words, cwd=self.path.parent, stdin=subprocess.DEVNULL, stdout=2)
         except OSError as error:
             raise EdgectlError(f"cannot run {shlex.join(words)}: {error.strerror}") from None
+        self._running[process] = shlex.join(words)
 
     def _check_commands(self) -> bool:
         """Whether all have ended."""
         for process in [process for process in self._running if process.poll() is not None]:
-            self._running.remove(process)
+            command = self._running.pop(process)
             if process.returncode:
-                raise EdgectlError(f"{process.args} ended with the status {process.returncode}")
+                raise EdgectlError(f"{command} ended with the status {process.returncode}")
         return not self._running
 
     def _finish_commands(self) -> None:
         if not self._idle(COMMAND_WITHIN_S, self._check_commands):
-            late = self._running.pop(0)
+            late, command = self._running.popitem()
             late.kill()
             late.wait()
-            raise EdgectlError(f"{late.args} did not end within {COMMAND_WITHIN_S:g} s")
+            raise EdgectlError(f"{command} did not end within {COMMAND_WITHIN_S:g} s")
 
     def _idle(self, within_s: float, done: Callable[[], bool]) -> bool:
         """Answer the controller while the plant stands still."""

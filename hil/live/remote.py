@@ -104,7 +104,7 @@ class MqttRemote(Remote):
             raise InputError(f"controller.mqtt.{error}") from None
         except OSError as error:
             raise EdgectlError(f"cannot reach the broker at {settings.url}: {error}") from None
-        client.on_connect = lambda *_: client.subscribe(self._root + "#", qos=1)
+        client.on_connect = self._on_connect
         client.on_subscribe = lambda *_: setattr(self, "subscribed", True)
         client.on_disconnect = lambda *_: self._on_status({"state": "offline"})
         client.on_message = self._on_message
@@ -125,6 +125,9 @@ class MqttRemote(Remote):
     def close(self) -> None:
         self._client.disconnect()
         self._client.loop_stop()
+
+    def _on_connect(self, client: Client, *details: object) -> None:
+        client.subscribe(self._root + "#", qos=1)
 
     def _on_message(self, client: Client, userdata: object, message: MQTTMessage) -> None:
         payload = orjson.loads(message.payload)

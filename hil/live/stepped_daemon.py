@@ -23,13 +23,6 @@ UNTIL_TOLD_S = 3600.0
 LOOK_EVERY_S = 0.0003
 
 
-def _busy_devices(scanner: Any) -> set[str]:
-    busy = {device.name for link in scanner._links if not link.usable for device in link.devices}
-    for link in scanner._modbus_links:
-        busy.update(request.device.name for request in (*link.pending.values(), *link.reads, *link.writes))
-    return busy
-
-
 class SteppedClock(Clock):
     def __init__(self, speed: float, plant_s: float) -> None:
         super().__init__(speed)
@@ -93,8 +86,10 @@ class SteppedDaemon(Daemon):
     def _await_wire(self) -> None:
         """Asking a dead device again, once it is known to be dead, is no reason to wait."""
         while (now_s := self.clock.now()) < self.clock.write_deadline_s:
-            busy = _busy_devices(self.scanner)
-            if not busy or (busy <= self._dead and all(self.scanner.health()[name]["problem"] for name in busy)):
+            busy = self.scanner.busy_devices()
+            if not busy or (
+                busy <= self._dead and all(self.scanner.health()[name]["problem"] for name in busy)
+            ):
                 return
             if self.scanner.idle(now_s + LOOK_EVERY_S):
                 self.inbox.serve()

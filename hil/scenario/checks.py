@@ -29,7 +29,7 @@ class Verdict:
     result: Literal["pass", "fail", "skip"]
     detail: str
     failed_s: float | None = None
-    window_s: tuple[float, float] | None = None
+    criterion: str = ""
     names: list[str] = field(default_factory=list)  # What it looked at.
     around: list[list[str]] = field(default_factory=list)  # For a failure: a heading, and the rows near it.
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BeforeValidator, Field, PlainValidator, StrictInt, WithJsonSchema
 
 from edgectl.config.problems import Problem, suggestion
-from firmware_io.schema import Duration, Period, Settings, parse_duration
+from firmware_io.schema import Duration, Period, Settings, format_duration, parse_duration
 from hil.faults import Upset
 from hil.files import read_settings
 
@@ -30,6 +30,10 @@ class Moment(NamedTuple):
 
     mark: str
     offset_s: float
+
+    def __str__(self) -> str:
+        offset = format_duration(self.offset_s) if self.offset_s or not self.mark else ""
+        return " + ".join(filter(None, [self.mark, offset]))
 
 
 def _parse_moment(text: object) -> Moment:
@@ -125,7 +129,19 @@ class Expectation(Settings):
 
     @property
     def title(self) -> str:
-        return self.name or f"{self.kinds[0]} {getattr(self, self.kinds[0])}"
+        return self.name or self.criterion
+
+    @property
+    def criterion(self) -> str:
+        """All that it asks, in a line."""
+        kind = self.kinds[0]
+        words = [kind.replace("_", " the "), getattr(self, kind)]
+        words += [f"to {self.to} ± {self.band:g}"] * (kind == "settles")
+        words += [f"at most {self.at_most:g}"] * (kind == "travel")
+        if self.within_s is not None:
+            words.append(f"within {format_duration(self.within_s)}")
+        moments = {"from": None if self.start == START else self.start, "until": self.until}
+        return ", ".join([" ".join(words), *(f"{key} {moment}" for key, moment in moments.items() if moment)])
 
 
 class Scenario(Settings):
@@ -153,6 +169,8 @@ class Scenario(Settings):
     """The modes that outputs start in, whatever the config says. Not used with hardware."""
     operator: bool = True
     """Whether the plant's modelled operator works, for instance to start the batch."""
+    plot: tuple[str, ...] = ()
+    """Names for the report to draw, beside those in the expectations."""
     events: list[EventSettings] = Field(default_factory=list, max_length=1000)
     """Each written as [[events]]."""
     expect: list[Expectation] = Field(min_length=1, max_length=1000)
@@ -172,10 +190,7 @@ def _problems(scenario: Scenario) -> Iterator[Problem]:
     moments = {"end": scenario.end}
     for place, event in enumerate(scenario.events):
         yield from ((f"events.{place}.{key}", why) for key, why in event.key_problems())
-        if event.name in marks:
-            yield f"events.{place}.name", f"{event.name!r} is used twice"
-        if not (event.name or event.describe()):
-            yield f"events.{place}", "does nothing: give it a fault, disturbance, set, mode, ack or name"
+        yield from ((f"events.{place}{key}", why) for key, why in _event_problems(event, marks))
         if event.name:
             marks += [event.name, f"{event.name}.end"] if event.for_s else [event.name]
         moments[f"events.{place}.at"] = event.at
@@ -187,6 +202,15 @@ def _problems(scenario: Scenario) -> Iterator[Problem]:
             yield key, f"no event gives the moment {moment.mark!r}; {suggestion(moment.mark, marks)}"
         elif moment and moment.offset_s > scenario.duration_s:
             yield key, "is later than the scenario's duration"
+
+
+def _event_problems(event: EventSettings, marks: list[str]) -> Iterator[Problem]:
+    if event.name in marks:
+        yield ".name", f"{event.name!r} is used twice"
+    if not (event.name or event.describe()):
+        yield "", "does nothing: give it a fault, disturbance, set, mode, ack or name"
+    if event.refused and not (event.settings or event.mode):
+        yield ".refused", "needs a `set` or a `mode`"
 
 
 def _expectation_problems(expectation: Expectation) -> Iterator[Problem]:

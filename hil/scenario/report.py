@@ -1,6 +1,7 @@
 """The acceptance report: every verdict, what happened, and plots of what was watched."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ MARKS: dict[str, Any] = {"pass": "pass", "fail": "fail", "skip": "info"}
 
 
 def build_page(outcomes: Sequence[Outcome], options: Sequence[str] = ()) -> Page:
-    page = Page("Bench report", "The plants are simulated.")
+    page = Page("Bench report", f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC. The plants are simulated.")
     results = {outcome.result for outcome in outcomes}
     page.verdict("fail" if "fail" in results else "pass" if "pass" in results else "warn", tally(outcomes))
     rows = [[one.name, one.title, _mark(one.result), one.seed, clock(one.plant_s)] for one in outcomes]
@@ -32,13 +33,18 @@ def _mark(result: str) -> Mark:
     return Mark(MARKS[result], result)
 
 
+def _asked(verdict: Verdict) -> str:
+    return (
+        verdict.title if verdict.criterion in ("", verdict.title) else f"{verdict.title}: {verdict.criterion}"
+    )
+
+
 def _add_scenario(page: Page, outcome: Outcome, options: Sequence[str]) -> None:
     page.section(outcome.name)
     page.text(outcome.title)
-    page.table(
-        ["Expectation", "Result", "Finding"],
-        [[v.title, _mark(v.result), reason(v)] for v in outcome.verdicts],
-    )
+    rows = [[_asked(verdict), _mark(verdict.result), reason(verdict)] for verdict in outcome.verdicts]
+    page.table(["Expectation", "Result", "Finding"], rows)
+    page.note(f"Config: {outcome.config}")
     page.code(repeat_command(outcome, options))
     recording = outcome.recording
     if not recording:
@@ -46,8 +52,9 @@ def _add_scenario(page: Page, outcome: Outcome, options: Sequence[str]) -> None:
     for verdict in outcome.verdicts:
         if verdict.around:
             _add_failure(page, outcome, recording, verdict)
-    judged = dict.fromkeys(name for verdict in outcome.verdicts for name in verdict.names)
-    _plot(page, outcome, recording, list(judged), slice(None), "The whole run. Dotted lines mark its events.")
+    _plot(
+        page, outcome, recording, outcome.plotted, slice(None), "The whole run. Dotted lines mark its events."
+    )
     log = [(time_s, "bench", text) for time_s, text in outcome.happened]
     log += [
         (time_s, event.kind, f"{event.name} {event.state}: {event.message}")
@@ -78,9 +85,9 @@ def _plot(
     """Values of one unit share an axis, and so do those with the same states."""
     groups: dict[object, list[str]] = {}
     for name in names:
-        is_flag = not outcome.units[name] and np.isin(np.nan_to_num(recording[name]), (0, 1)).all()
+        is_flag = bool(np.isin(np.nan_to_num(recording[name]), (0, 1)).all())
         groups.setdefault(outcome.states.get(name) or outcome.units[name] or is_flag or name, []).append(name)
-    shown, time_s = list(groups.values())[:MOST_PLOTS], recording.time_s[rows]
+    shown, time_s = list(groups.items())[:MOST_PLOTS], recording.time_s[rows]
     if not shown:
         return
     unit, unit_s = next(
@@ -91,7 +98,7 @@ def _plot(
         # Fixed margins, since a layout engine would measure every label and double the time.
         figure.set_layout_engine(None)
         figure.subplots_adjust(0.1, 0.45 / height_in, 0.78, 1 - 0.08 / height_in, hspace=0.18)
-        for axes, group in zip(
+        for axes, (key, group) in zip(
             figure.subplots(len(shown), sharex=True, squeeze=False)[:, 0], shown, strict=True
         ):
             for name in group:
@@ -103,6 +110,8 @@ def _plot(
                 axes.axvline(failed_s / unit_s, color=FAIL)
             if states := outcome.states.get(group[0]):
                 axes.set_yticks(range(len(states)), states, fontsize=8 if len(states) < 7 else 6)
+            elif key is True:
+                axes.set_yticks([0, 1], ["no", "yes"])
             else:
                 axes.locator_params("y", nbins=3)
             axes.set_ylabel(outcome.units[group[0]])

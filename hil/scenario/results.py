@@ -71,7 +71,7 @@ def write_junit(path: Path, outcomes: Sequence[Outcome], options: Sequence[str] 
             root, "testsuite", _counts(outcome.verdicts), name=outcome.name, time=f"{outcome.wall_s:.3f}"
         )
         properties = SubElement(suite, "properties")
-        for name in ("title", "level", "seed"):
+        for name in ("title", "level", "seed", "config"):
             SubElement(properties, "property", name=name, value=str(getattr(outcome, name)))
         for verdict in outcome.verdicts:
             case = SubElement(suite, "testcase", classname=outcome.name.replace("/", "."), name=verdict.title)

@@ -3,8 +3,9 @@
 import time
 from array import array
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from math import inf
+from dataclasses import dataclass, field, replace
+from hashlib import sha256
+from math import ceil, inf
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from edgectl.config.load import load_config
 from edgectl.config.problems import ConfigError, Problem
 from edgectl.core.expression import ExpressionError
 from edgectl.errors import EdgectlError, InputError
-from hil.catalog import find_plant
+from hil.catalog import find_plant, make_plant
 from hil.injector import Injector
 from hil.levels import BenchMaker
 from hil.plant import Plant
@@ -25,6 +26,7 @@ from hil.scenario.script import Script, action_problems, commands_of
 from hil.virtual import VirtualBench
 from hil.watch import Formula, Watch
 
+MOST_NUMBERS = 100_000_000
 ROWS_AROUND = (-30, -10, -3, -1, 0, 1, 3, 10)
 
 
@@ -40,6 +42,8 @@ class Outcome:
     happened: list[tuple[float, str]] = field(default_factory=list)
     units: dict[str, str] = field(default_factory=dict)
     states: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    config: str = ""  # Its path, and the start of its SHA-256.
+    plotted: list[str] = field(default_factory=list)
     plant_s: float = 0.0
     wall_s: float = 0.0
 
@@ -86,6 +90,7 @@ class Trial:
         self._needs = {"overrides"} if scenario.overrides or scenario.remove or overrides else set()
         self.script = self._script()
         self.formulas = [self._formula_of(place, one) for place, one in enumerate(scenario.expect)]
+        self._check_size()
         if self._problems:
             raise ConfigError(self._problems, str(path))
         self.bench.needs = self._needs.union(*(formula.needs for formula in self.formulas))
@@ -95,6 +100,8 @@ class Trial:
         outcome = Outcome(
             self.path, scenario.title or self.path.stem, scenario.plant, bench.level, bench.plant.seed
         )
+        source = bench.config.source
+        outcome.config = f"{source.file_name} ({sha256(source.text.encode()).hexdigest()[:12]})"
         if why := self._lack(self._needs):
             outcome.verdicts = [Verdict(one.title, "skip", why) for one in scenario.expect]
             return outcome
@@ -111,7 +118,7 @@ class Trial:
 
     def _plant(self, scenario: Scenario, seed: int) -> Plant:
         try:
-            return find_plant(scenario.plant, self.path.parent)(seed, **scenario.options)
+            return make_plant(find_plant(scenario.plant, self.path.parent), seed, scenario.options)
         except ConfigError as error:
             raise ConfigError(error.problems, error.file_name or str(self.path)) from None
         except InputError as error:
@@ -145,6 +152,14 @@ class Trial:
                 return self._formula(f"expect.{place}.to", f"({expectation.settles}) - ({expectation.to})")
         return formula
 
+    def _check_size(self) -> None:
+        for name in self.scenario.plot:
+            self._formula("plot", name)
+        cycles = self.scenario.duration_s / self.bench.cycle_s
+        if cycles * (len(self.watch.table.values) + len(self.formulas)) > MOST_NUMBERS:
+            why = f"is {cycles:,.0f} cycles, so more than {MOST_NUMBERS:,} numbers would have to be kept"
+            self._problems.append(("duration", why))
+
     def _lack(self, needs: set[str]) -> str | None:
         return next(filter(None, map(self.bench.lacks, sorted(needs - {""}))), None)
 
@@ -163,16 +178,21 @@ class Trial:
 
     def _judge(self, outcome: Outcome, rows: "array[float]", results: "array[float]") -> None:
         names, sources = list(self.watch.table.indices), self.watch.sources
-        judged = np.array(results).reshape(-1, len(self.formulas))
+        judged = np.frombuffer(results).reshape(-1, len(self.formulas))
         cycles = np.arange(len(judged))
-        columns = dict(zip(names, np.array(rows).reshape(len(judged), len(names)).T, strict=True))
+        columns = dict(zip(names, np.frombuffer(rows).reshape(len(judged), len(names)).T, strict=True))
         outcome.recording = Recording(cycles * self.bench.cycle_s, cycles + 1, columns, self.bench.events)
-        outcome.happened = self.script.happened
+        outcome.happened = sorted(one for one in self.script.happened if one[0] <= self.bench.time_s)
+        judged_names = [name for formula in self.formulas for name in formula.names]
+        outcome.plotted = list(
+            dict.fromkeys([*(name for name in self.scenario.plot if name in names), *judged_names])
+        )
         outcome.units = {name: sources[name].unit for name in names}
         outcome.states = {name: tuple(sources[name].states) for name in names if sources[name].states}
         outcome.verdicts += self.script.verdicts()
         for expectation, formula, values in zip(self.scenario.expect, self.formulas, judged.T, strict=True):
-            outcome.verdicts.append(self._verdict(expectation, formula, values, outcome.recording))
+            verdict = self._verdict(expectation, formula, values, outcome.recording)
+            outcome.verdicts.append(replace(verdict, criterion=expectation.criterion))
 
     def _verdict(
         self, expectation: Expectation, formula: Formula, values: Any, recording: Recording
@@ -184,8 +204,8 @@ class Trial:
             return Verdict(title, "skip", why)
         opened_s, closed_s = self.script.time_of(expectation.start), self.script.time_of(expectation.until)
         first, end = np.searchsorted(time_s, [opened_s - 1e-6, closed_s - 1e-6]).tolist()
-        if opened_s == 0 and not np.isnan(values[:end]).all():
-            first = int(np.argmin(np.isnan(values)))  # A controller that has just started knows nothing yet.
+        if opened_s == 0 and expectation.kinds[0] != "at_end":
+            first = self._first_known(formula, values[:end])
         if first >= end:
             why = (
                 "its window never opened"
@@ -194,12 +214,21 @@ class Trial:
             )
             return Verdict(title, "fail", why, names=formula.names)
         finding = judge(expectation, time_s[first:end], values[first:end], opened_s)
-        verdict = Verdict(title, "pass", finding.detail, None, (opened_s, time_s[end - 1]), formula.names)
+        verdict = Verdict(title, "pass", finding.detail, names=formula.names)
         if not finding.passed:
             row = first + (finding.row or 0)
             verdict.result, verdict.failed_s = "fail", float(time_s[row])
             verdict.around = self._around(row, formula.names, recording)
         return verdict
+
+    def _first_known(self, formula: Formula, values: Any) -> int:
+        """A controller that has just started knows nothing yet, and gets the time that its signals take."""
+        table = self.bench.controller.table
+        waits_s = [
+            table.infos[table.indices[name]].ready_after_s for name in formula.names if name in table.indices
+        ]
+        known = np.flatnonzero(~np.isnan(values[: ceil(max(waits_s, default=0) / self.bench.cycle_s) + 3]))
+        return int(known[0]) if len(known) else 0
 
     def _around(self, failed: int, names: list[str], recording: Recording) -> list[list[str]]:
         rows = [failed + step for step in ROWS_AROUND if 0 <= failed + step < len(recording)]

@@ -15,11 +15,10 @@ def action_problems(action: Action, injector: Injector) -> Iterator[Problem]:
     """The keys of an action that do not fit the bench."""
     yield from injector.problems(action)
     controller = injector.bench.controller
-    named = [("set", action.settings, [*controller.settables, *controller.outputs], "setting")]
-    for key, names, known, what in [*named, ("mode", action.mode, list(controller.outputs), "output")]:
-        for name in names:
-            if name not in known:
-                yield key, f"no {what} is named {name!r}; {suggestion(name, known)}"
+    for name in sorted(action.settings.keys() - controller.settables.keys()):
+        yield "set", f"no setting is named {name!r}; {suggestion(name, controller.settables)}"
+    for name in sorted(action.mode.keys() - controller.outputs.keys()):
+        yield "mode", f"no output is named {name!r}; {suggestion(name, controller.outputs)}"
 
 
 def commands_of(action: Action) -> list[Command]:
@@ -66,6 +65,8 @@ class Script:
         event = self._waiting.pop(place)
         self._commands[place] = perform(event, self.injector)
         self.happened.append((time_s, event.describe() or event.name))
+        if event.for_s:
+            self.happened.append((time_s + event.for_s, f"end of {event.describe()}"))
         if event.name:
             self.marks[event.name] = time_s
             self.marks[f"{event.name}.end"] = time_s + (event.for_s or inf)

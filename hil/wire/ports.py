@@ -150,7 +150,7 @@ class PtyPort(Port):
 
 class SerialPort(Port):
     def plug(self) -> None:
-        bits, parity, stops = self.endpoint.format
+        bits, parity, stops = list(self.endpoint.format)
         try:
             with serial.Serial(
                 self.endpoint.path, self.endpoint.baud, int(bits), parity, int(stops), exclusive=True

@@ -1,0 +1,125 @@
+"""Hardware both ways. mbpoll stands in for a PLC, socat for a cable, and pymodbus for the I/O modules."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import pytest
+
+from edgectl.config.load import load_config
+from edgectl.errors import EdgectlError
+from hil.driver import Driver
+from hil.live.embedded_broker import reserve_port
+from hil.live.hardware import HardwareBench
+from tests.bench.lab import (
+    TANK,
+    TANK_CONFIG,
+    edgectl,
+    eventually,
+    mbpoll,
+    pymodbus_rack,
+    running,
+    tank_scenario,
+)
+
+pytestmark = pytest.mark.plant(TANK)
+
+# 4 to 20 mA for 0 to 4 m and for 0 to 100 %, on modules that count microamps.
+WIRING = """
+[devices.modules]
+url = "modbus+tcp://127.0.0.1:{port}"
+timeout = "5s"
+
+[sensors.level]
+device = "modules"
+register = "holding:0"
+scale = 0.00025
+offset = -1
+
+[valves.inlet]
+device = "modules"
+register = "holding:8"
+scale = 0.001
+range_4_20ma = [0, 100]
+"""
+
+
+def hardware(folder, plant, text):
+    (folder / "bench.toml").write_text(text)
+    config = load_config(TANK_CONFIG, {"controller.cycle": "20ms"})
+    return HardwareBench(plant, config, folder / "bench.toml")
+
+
+def step_until(driver, condition):
+    eventually(lambda: driver.step() or condition())
+
+
+def asked_by_a_plc(driver, *words):
+    with ThreadPoolExecutor(1) as pool:
+        answer = pool.submit(mbpoll, *words)
+        step_until(driver, answer.done)
+    return answer.result()
+
+
+def test_the_plant_is_served_on_a_serial_port(program, tmp_path, plant):
+    program("mbpoll")
+    ends = [tmp_path / "ttyBench", tmp_path / "ttyPlc"]
+    with running(program("socat"), *(f"pty,raw,echo=0,link={end}" for end in ends)):
+        eventually(lambda: all(end.exists() for end in ends))
+        text = f'[serve]\nrio = "modbus+rtu://{ends[0]}?baud=19200&format=8N1"'
+        with hardware(tmp_path, plant, text) as bench:
+            line = ["-m", "rtu", "-P", "none", ends[1]]
+            read = asked_by_a_plc(Driver(bench), "-t", "3:float", "-B", "-r", 0, *line)
+            asked_by_a_plc(Driver(bench), "-t", 4, "-r", 100, *line, 7500)
+    assert read[0] == pytest.approx(2, abs=0.05)
+    assert plant.demand["inlet"] == 75
+
+
+def test_the_plant_is_served_on_the_chosen_address(program, tmp_path, plant):
+    program("mbpoll")
+    with ExitStack() as held:
+        port = reserve_port(held)
+        bench = held.enter_context(hardware(tmp_path, plant, f'serve.rio = "modbus+tcp://127.0.0.1:{port}"'))
+        assert asked_by_a_plc(Driver(bench), "-t", 4, "-r", 100, "-p", port, "127.0.0.1") == {100: 5000}
+
+
+def test_the_plant_is_wired_through_io_modules(tmp_path, plant):
+    with pymodbus_rack() as (port, microamps):
+        with hardware(tmp_path, plant, WIRING.format(port=port)) as bench:
+            driver = Driver(bench)
+            assert microamps[0] == pytest.approx(12_000, abs=60)
+            microamps[8] = 16_000
+            step_until(driver, lambda: plant.demand["inlet"] == pytest.approx(75))
+            lost = driver.inject(fault="dropout", sensor="level")
+            step_until(driver, lambda: microamps[0] == 0)
+            driver.clear(lost)
+            step_until(driver, lambda: microamps[0] > 11_000)
+        assert microamps[0] == 0, "a stopped bench leaves no live signal behind"
+
+
+def test_modules_that_cannot_be_reached_stop_the_bench(tmp_path, plant):
+    with ExitStack() as held, pytest.raises(EdgectlError, match="cannot write the sensor level"):
+        held.enter_context(hardware(tmp_path, plant, WIRING.format(port=reserve_port(held))))
+
+
+def test_what_a_bench_cannot_do_is_skipped_with_the_reason(tmp_path):
+    (tmp_path / "bench.toml").write_text(WIRING.format(port=1))
+    path = tank_scenario(
+        tmp_path, '[[events]]\nfault = "unplugged"\ndevice = "rio"\n[[expect]]\nalways = "true"'
+    )
+    done = edgectl("hil", "run", path, "--bench", tmp_path / "bench.toml", "--no-files")
+    assert "skip  always true: bench.toml does not serve the device rio" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("", "it connects nothing"),
+        ('serve.roi = "modbus+tcp://127.0.0.1:1"', "serve.roi: there is none of that name"),
+        ('serve.rio = "serial:///dev/null"', "serve.rio: must be a Modbus URL"),
+        (WIRING.format(port=1).replace("holding:0", "input:0"), "sensors.level.register"),
+        (WIRING.format(port=1) + '[controller]\nkill = ["true"]', "controller.start: is required"),
+    ],
+)
+def test_a_bad_bench_file_is_refused_by_key(tmp_path, plant, text, complaint):
+    with pytest.raises(EdgectlError, match=complaint):
+        hardware(tmp_path, plant, text)

@@ -1,0 +1,151 @@
+"""Each kind of expectation passes, fails, and says where."""
+
+import json
+from xml.etree import ElementTree
+
+import pytest
+
+from hil.scenario.runner import Trial
+from tests.bench.lab import TANK, edgectl, tank_scenario
+
+# The draw steps from 0.0141 to 0.02 between 20 s and 30 s.
+STEP = '[[events]]\nname = "step"\nat = "20s"\ndisturbance = { outlet = 0.02 }\nfor = "10s"\n'
+LOST = '[[events]]\nat = "20s"\nfault = "dropout"\nsensor = "level"\n'
+SETTLES = 'settles = "plant.outlet"\nto = 0.0141\nband = 0.001\n'
+
+
+def verdicts(folder, body):
+    return Trial(tank_scenario(folder, body)).run().verdicts
+
+
+@pytest.mark.parametrize(
+    ("expectation", "failed_s"),
+    [
+        ('always = "plant.outlet < 0.03"', None),
+        ('always = "plant.outlet < 0.015"', 20),
+        ('always = "plant.outlet < 0.015"\nuntil = "step"', None),
+        ('never = "plant.outlet > 0.015"\nfrom = "step + 5s"', 25),
+        ('never = "plant.outlet > 0.015"\nfrom = "step.end"', None),
+        ('eventually = "plant.outlet > 0.015"\nwithin = "20s"', None),
+        ('eventually = "plant.outlet > 0.015"\nwithin = "19s"', 19),
+        ('eventually = "plant.outlet > 1"', 60),
+        ('at_end = "plant.outlet > 0.015"\nuntil = "step.end"', None),
+        ('at_end = "plant.outlet > 0.015"', 60),
+        (SETTLES + 'within = "30s"', None),
+        (SETTLES + 'within = "10s"', 20),
+        (SETTLES + 'within = "2min"', 60),
+        ('travel = "plant.outlet"\nat_most = 0.012', None),
+        ('travel = "plant.outlet"\nat_most = 0.011', 30),
+    ],
+)
+def test_an_expectation(tmp_path, expectation, failed_s):
+    (verdict,) = verdicts(tmp_path, f"{STEP}[[expect]]\n{expectation}")
+    assert (verdict.result, verdict.failed_s) == ("pass" if failed_s is None else "fail", failed_s)
+
+
+@pytest.mark.parametrize(
+    "expectation", ['always = "level < 9"', 'never = "level > 9"', 'at_end = "level < 9"']
+)
+def test_an_unknown_value_is_no_pass(tmp_path, expectation):
+    (verdict,) = verdicts(tmp_path, f"{LOST}[[expect]]\n{expectation}")
+    assert (verdict.result, verdict.detail[:20]) == ("fail", "it could not be told")
+
+
+def test_a_signal_is_excused_only_briefly_after_the_start(tmp_path):
+    lost = LOST.replace('at = "20s"', 'for = "30s"')
+    assert verdicts(tmp_path, f'{lost}[[expect]]\nalways = "level < 9"')[0].result == "fail"
+
+
+def test_an_event_that_never_comes_fails_with_what_hangs_on_it(tmp_path):
+    body = '[[events]]\nname = "flood"\nwhen = "level > 3"\n[[expect]]\nfrom = "flood"\nalways = "true"'
+    assert [one.detail for one in verdicts(tmp_path, body)] == [
+        "the run ended first",
+        "its window never opened",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("setpoint", "refused", "result"), [(9, "false", "fail"), (9, "true", "pass"), (2, "true", "fail")]
+)
+def test_a_command_must_meet_the_expected_answer(tmp_path, setpoint, refused, result):
+    event = f"[[events]]\nset = {{ level_loop.setpoint = {setpoint} }}\nrefused = {refused}\n"
+    assert verdicts(tmp_path, f'{event}[[expect]]\nalways = "true"')[0].result == result
+
+
+def test_a_failure_shows_the_moment_and_the_seed_everywhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    expectations = '[[expect]]\nname = "<b>small</b> draw"\nalways = "plant.outlet < 0.015"\n'
+    expectations += '[[expect]]\nalways = "level > 1"\n[[expect]]\nalways = "broker.online"'
+    done = edgectl("hil", "run", tank_scenario(tmp_path, STEP + expectations), "--seed", 41)
+    assert done.exit_code == 1
+    assert ">  0:00:20    0.02" in done.stdout
+    assert "case.toml --seed 41" in done.stdout
+
+    suites = ElementTree.parse("hil-results/junit.xml").getroot()
+    assert [suites.get(key) for key in ("tests", "failures", "skipped")] == ["3", "1", "1"]
+    assert "--seed 41" in suites.find(".//testcase[@name='<b>small</b> draw']/failure").text
+
+    page = (tmp_path / "hil-results/report.html").read_text()
+    assert page.count("<svg") == 2
+    assert "&lt;b&gt;small" in page and "<b>small" not in page
+    assert "--seed 41" in page and "src=" not in page
+
+
+def test_json_and_the_exit_status(tmp_path):
+    path = tank_scenario(tmp_path, '[[expect]]\nalways = "level_loop.setpoint == 2"')
+    done = edgectl("hil", "run", path, "--no-files", "--json")
+    assert (done.exit_code, json.loads(done.stdout)["passed"]) == (0, True)
+    assert edgectl("hil", "run", path, "--no-files", "--set", "blocks.level_loop.setpoint=1").exit_code == 1
+
+
+def test_a_run_in_which_everything_is_skipped_does_not_pass(tmp_path):
+    path = tank_scenario(tmp_path, '[[expect]]\nalways = "broker.online"')
+    assert edgectl("hil", "run", path, "--no-files").exit_code == 1
+
+
+GOOD = '[[expect]]\nalways = "true"\n'
+
+
+@pytest.mark.parametrize(
+    ("body", "complaint"),
+    [
+        ("", "expect: is required"),
+        ('[[expect]]\nalwys = "true"', "expect.0.alwys: unknown key; did you mean 'always'?"),
+        ('[[expect]]\nalways = "levl > 1"', "expect.0.always: 'levl > 1': nothing is named 'levl'"),
+        ("[[expect]]\nalways = 'mode.inlet == \"of\"'", "expect.0.always: "),
+        ('[[expect]]\nalways = "true"\nnever = "true"', "expect.0: must have exactly one"),
+        ('[[expect]]\nsettles = "level"\nto = 2\nwithin = "5s"', "expect.0.band: is required"),
+        (GOOD + 'from = "sag"', "expect.0.from: no event gives the moment 'sag'"),
+        (GOOD + "until = 30", "expect.0.until: found 30"),
+        (GOOD + '[[events]]\nfault = "frozen"', "events.0.fault: found 'frozen'"),
+        (GOOD + '[[events]]\nfault = "drift"\nsensor = "level"', "events.0.per_hour: is required"),
+        (GOOD + '[[events]]\nfault = "stuck"\nvalve = "inlett"', "events.0.valve: no valve is named"),
+        (GOOD + "[[events]]\ndisturbance = { outlett = 1 }", "events.0.disturbance: no disturbance"),
+        (GOOD + "[[events]]\nset = { level = 1 }", "events.0.set: no setting is named 'level'"),
+        (GOOD + '[[events]]\nname = "late"\nat = "2h"', "events.0.at: is later than"),
+        ("options = { seed = 1 }\n" + GOOD, "options.seed: unknown key"),
+        ("overrides = { blocks.level_loop.gian = 1 }\n" + GOOD, "blocks.level_loop.gian: unknown key"),
+        ('plot = ["levl"]\n' + GOOD, "plot: "),
+        ("seed = ?", "line 3"),
+    ],
+)
+def test_a_bad_file_is_refused_by_key(tmp_path, body, complaint):
+    done = edgectl("hil", "run", tank_scenario(tmp_path, body + "\n"), "--no-files")
+    assert done.exit_code == 2
+    assert "case.toml" in done.stderr and complaint in done.stderr
+
+
+def test_an_endless_scenario_is_refused(tmp_path):
+    done = edgectl("hil", "run", tank_scenario(tmp_path, GOOD, duration="3000d"), "--no-files")
+    assert done.exit_code == 2 and "duration: is 518,400,000 cycles" in done.stderr
+
+
+@pytest.mark.parametrize(("method", "status"), [("start(self)", 2), ("advance(self, dt_s)", 1)])
+def test_a_mistake_in_a_plant_is_located(tmp_path, method, status):
+    plant = tmp_path / "broken.py"
+    plant.write_text(f"exec(open({TANK!r}).read())\nclass Broken(Tank):\n    def {method}:\n        1 / 0\n")
+    path = tank_scenario(tmp_path, f'config = "{TANK.replace("tank.py", "python_plant.toml")}"\n{GOOD}')
+    path.write_text(path.read_text().replace(TANK, "broken.py"))
+    done = edgectl("hil", "run", path, "--no-files")
+    assert done.exit_code == status
+    assert f"ZeroDivisionError: division by zero ({plant}, line 4)" in done.output
