@@ -1,6 +1,7 @@
 import os
 import shutil
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -34,3 +35,20 @@ def reference_data():
     """The folder of public data sets, which are not ours to ship."""
     folder = os.environ.get("EDGECTL_REFERENCE_DATA")
     return Path(folder) if folder else missing("EDGECTL_REFERENCE_DATA does not name the public data sets")
+
+
+@pytest.fixture
+def station(tmp_path):
+    """A small controller, not yet started, and its I/O rack."""
+    from tests.runtime.station import Station
+
+    with closing(Station(tmp_path)) as made:
+        yield made
+
+
+@pytest.fixture
+def mosquitto(program, tmp_path):
+    from tests.telemetry.broker import Mosquitto
+
+    with closing(Mosquitto(program("mosquitto"), tmp_path)) as made:
+        yield made

@@ -33,6 +33,6 @@ def _show(config_path: Path, findings: dict[str, Any]) -> None:
     ]
     click.echo(f"{config_path} is sound: {', '.join(counts) or 'it is empty'}")
     for bus in findings["buses"]:
-        click.echo(f"  {bus['link']}: {bus['load']:.0%} busy")
+        click.echo(f"  {bus.summary}")
     for warning in findings["warnings"]:
         click.echo(f"warning: {warning}", err=True)

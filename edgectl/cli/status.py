@@ -55,7 +55,15 @@ def _output(name: str, output: dict[str, Any]) -> list[str]:
 
 
 def _device(name: str, device: dict[str, Any]) -> list[str]:
-    return [name, str(device)]
+    state = "ok" if device["ok"] else f"FAILED: {device['problem']}" if device["problem"] else "no reply yet"
+    faults = ("timeouts", "exceptions", "bad_replies", "late_replies", "noise_bytes", "disconnects")
+    facts = [
+        state,
+        *(f"{device[key]} {key.replace('_', ' ')}" for key in ("replies", *faults) if device[key]),
+    ]
+    if device["mean_reply_ms"]:
+        facts.append(f"{device['mean_reply_ms']:.3g} ms a reply, {device['max_reply_ms']:.3g} ms at most")
+    return [name, ", ".join(facts)]
 
 
 def _daemon(status: dict[str, Any]) -> Iterator[list[str]]:

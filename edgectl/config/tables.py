@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, WithJsonSchema, field_validator, model_validator
 
 from firmware_io import settings as field_settings
 from firmware_io.schema import Duration, Period, Range, Settings
@@ -119,6 +119,14 @@ class OutputSettings(field_settings.OutputPoint):
     """How far `readback` may be from the written value without an alarm. Default: a tenth of `limits`."""
     follow_delay_s: Duration = Field(60.0, alias="follow_delay")
     """How long `readback` may be further off than that."""
+
+    @field_validator("safe", mode="before")
+    @classmethod
+    def _fits_its_register(cls, safe: object, info: ValidationInfo) -> object:
+        location = info.data.get("location")
+        if isinstance(safe, bool) and location and not location.is_bit and info.data.get("type") != "bool":
+            raise ValueError('must be a number or "hold"; true and false are for a coil')
+        return safe
 
     @property
     def reads_own_register(self) -> bool:

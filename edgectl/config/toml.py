@@ -1,5 +1,6 @@
 """TOML files, with errors that name the file and line."""
 
+import json
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ def read_text(path: Path) -> str:
     if len(data) > LARGEST_FILE_BYTES:
         raise InputError(f"{path} is over the limit of {LARGEST_FILE_BYTES // 2**20} MiB")
     try:
-        return data.decode("utf-8-sig")
+        return data.decode(json.detect_encoding(data))  # UTF-8, or what a byte order mark says.
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}, line {line}: not UTF-8, which TOML requires; save it as UTF-8") from None

@@ -66,9 +66,7 @@ def _samples(watched: Watched) -> Iterator[Sample]:
         yield from ((f"{name}_seconds", [key], us / 1e6) for key, us in getattr(status.timing, f"{name}_us"))
     standing = Counter(one.priority for one in status.alarms or () if one.state in ("active", "acknowledged"))
     yield from (("alarms", [priority], standing[priority]) for priority in ("high", "medium", "low"))
-    yield from (
-        ("device_up", [name], one.get("state") == "ok") for name, one in (status.devices or {}).items()
-    )
+    yield from (("device_up", [name], bool(one.get("ok"))) for name, one in (status.devices or {}).items())
     for name, output in (status.outputs or {}).items():
         yield from (("output_mode", [name, mode], mode == output.mode) for mode in MODES)
         yield "output_tripped", [name], bool(output.trip)

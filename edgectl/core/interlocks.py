@@ -5,6 +5,8 @@ from edgectl.core.wiring import Wiring
 
 
 class Interlock:
+    state = ("calm_cycles",)
+
     def __init__(self, settings: InterlockSettings, wiring: Wiring) -> None:
         self.name = wiring.name
         self.value = settings.value
@@ -14,6 +16,9 @@ class Interlock:
         self.alarm = wiring.shared.alarms.declare(self.name, settings.priority)
         self.tripping = False
         self.troubled = False  # It is tripping, has no answer, or one of its signals is not good.
+        # Its alarm clears only after so many, or noise at the threshold would sound it again and again.
+        self.cycles_to_clear = max(10, round(2.0 / wiring.cycle_s))
+        self.calm_cycles = 0
 
     def check(self) -> None:
         truth = self.condition.value()
@@ -28,5 +33,11 @@ class Interlock:
 
     def update_alarm(self) -> None:
         # A lost sensor does not show that the danger has passed.
-        if self.tripping or not self.troubled:
-            self.alarm.switch(self.reason if self.tripping else None)
+        if self.troubled:
+            self.calm_cycles = 0
+            if self.tripping:
+                self.alarm.switch(self.reason)
+        elif self.alarm.reason is not None:
+            self.calm_cycles += 1
+            if self.calm_cycles >= self.cycles_to_clear:
+                self.alarm.switch(None)

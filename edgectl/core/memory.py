@@ -98,6 +98,7 @@ def _block_key(controller: "Controller", name: str) -> str:
 def _detectors(controller: "Controller") -> dict[str, Any]:
     return {
         **{f"alarms.{name}": alarm for name, alarm in controller.assembly.alarms.items()},
+        **{f"interlocks.{name}": one for name, one in controller.assembly.interlocks.items()},
         "quality": controller.quality_watch,
         "overrun": controller.overrun_watch,
         "schedule": controller.schedule,

@@ -8,13 +8,15 @@ from edgectl.config.load import MOST_TABLES
 from edgectl.errors import InputError
 from edgectl.runtime.prepared import prepare
 from edgectl.runtime.state_file import abandoned_outputs, read_state
+from firmware_io.bus_load import bus_loads
 
 
 def review(config_path: Path, state_dir: Path) -> dict[str, Any]:
     """Raises ConfigError with everything that is wrong."""
     prepared = prepare(config_path)
     config = prepared.config
-    warnings = []
+    loads = bus_loads(config.devices, config.inputs, config.outputs, config.controller.cycle_s)
+    warnings = [warning for load in loads for warning in load.warnings]
     # The state folder is often not this user's to read, and the config is sound all the same.
     with suppress(InputError):
         if state := read_state(state_dir):
@@ -23,4 +25,4 @@ def review(config_path: Path, state_dir: Path) -> dict[str, Any]:
                 f"{reason}: a start or reload will be refused until it is in shadow" for reason in reasons
             ]
     counts = {section: len(getattr(config, section)) for section in MOST_TABLES}
-    return {"name": config.controller.name, "counts": counts, "buses": [], "warnings": warnings}
+    return {"name": config.controller.name, "counts": counts, "buses": loads, "warnings": warnings}

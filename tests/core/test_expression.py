@@ -90,7 +90,35 @@ def test_anything_else_is_refused(text):
         parsed(text)
 
 
-@given(st.lists(st.sampled_from("a lost 0 1e308 ( ) , + - * / ** % < == not or if else min( round(".split())))
+@given(
+    st.lists(
+        st.sampled_from(
+            [
+                "a",
+                "lost",
+                "0",
+                "1e308",
+                "(",
+                ")",
+                ",",
+                "+",
+                "-",
+                "*",
+                "/",
+                "**",
+                "%",
+                "<",
+                "==",
+                "not",
+                "or",
+                "if",
+                "else",
+                "min(",
+                "round(",
+            ]
+        )
+    )
+)
 def test_what_parses_always_evaluates(words):
     with contextlib.suppress(ExpressionError):
         assert not math.isinf(parsed(" ".join(words)).value())

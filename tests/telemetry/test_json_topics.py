@@ -1,0 +1,203 @@
+import json
+import signal
+import subprocess
+from contextlib import closing
+
+import jsonschema
+from click.testing import CliRunner
+
+from edgectl.cli.main import main
+from edgectl.journal.reader import Reader
+from tests.runtime.station import LEVEL, SPARE, VALVE, eventually, free_port
+from tests.telemetry.broker import Listener, Mosquitto, dated
+
+
+def publish_to(station, url, more=""):
+    station.append(f'[mqtt]\nurl = "{url}"\nevery = "20ms"\n{more}\n')
+
+
+def settled(station):
+    link = station.status()["mqtt"]["json"]
+    return link["connected"] and not link["backfilling"]
+
+
+def journalled(station):
+    reader = Reader(station.state_dir)
+    rows = {(chunk.run, int(cycle)) for chunk in reader.chunks() for cycle in chunk.cycles}
+    return rows, [(event.run, event.seq) for event in reader.events()]
+
+
+def names(payloads, counter):
+    return list(dict.fromkeys((one["run"], one[counter]) for one in payloads))
+
+
+def test_payloads_follow_their_schemas_and_the_will_says_offline(station, mosquitto, listener):
+    publish_to(station, mosquitto.url)
+    station.start()
+    station.rack.registers[LEVEL] = 200
+    eventually(lambda: any(row["quality"]["level"] == "bad" for row in listener.json("telemetry")))
+    row = listener.json("telemetry")[-1]
+    assert (row["values"]["level"], row["modes"]) == (
+        None,
+        {"valve": row["modes"]["valve"], "spare": "shadow"},
+    )
+    assert row["values"].keys() == row["quality"].keys() == listener.json("meta")[0]["signals"].keys()
+    assert row["time"].endswith("Z")
+
+    listener.client.publish(f"edgectl/{station.name}/command", json.dumps(dated(id="a", set={"wanted": 1})))
+    station.cycles(10)
+    assert listener.json("telemetry")[-1]["values"]["wanted"] == 60
+    station.kill()
+    eventually(lambda: listener.json("status")[-1] == {"state": "offline"})
+    for topic in ("status", "meta", "telemetry", "events"):
+        schema = json.loads(CliRunner().invoke(main, ["schema", topic]).stdout)
+        for payload in listener.json(topic)[:3]:
+            jsonschema.validate(payload, schema)
+    with closing(Listener(mosquitto.port)) as late:
+        eventually(lambda: late.raw("meta") and late.raw("status"))
+        assert not late.raw("telemetry")
+
+
+def test_commands(station, mosquitto, listener):
+    publish_to(station, mosquitto.url, "commands = true")
+    stored = dated(id="old", set={"wanted": 11})
+    listener.client.publish(f"edgectl/{station.name}/command", json.dumps(stored), 1, retain=True)
+    station.start()
+    assert "retained" in eventually(lambda: listener.json("reply"))[0]["error"]
+
+    good = dated(id="a1", set={"wanted": 70})
+    assert listener.ask(station.name, good) == {"id": "a1", "ok": True}
+    station.reaches(VALVE, 70)
+    assert "retained" in listener.ask(station.name, dated(id="r", set={"wanted": 12}), retain=True)["error"]
+    listener.client.publish(f"edgectl/{station.name}/command", b"", 1, retain=True)
+    for payload, command_id, why in [
+        (good, "a1", "repeated"),
+        (dated(-45, id="b", set={"wanted": 13}), "b", "in the past"),
+        (dated(45, id="c", set={"wanted": 13}), "c", "in the future"),
+        ({"id": "d", "set": {"wanted": 13}}, "d", "time"),
+        ({"id": "e", "time": "2030-01-01T00:00:00", "set": {"wanted": 13}}, "e", "timezone"),
+        (dated(id="f", set={"wanted": 101}), "f", "outside its limits"),
+        (dated(id="g", set={"wanted": 13, "level": 1}), "g", "cannot be set"),
+        (dated(id="h", set={"wanted": "13"}), "h", "not a number"),
+        (dated(id="i", set={"wanted": float("nan")}), None, "malformed"),
+        (dated(id="j", set={"wanted": 13}, mode={"valve": "manual"}), "j", "exactly one"),
+        (dated(id="k", mode={"valve": "turbo"}), "k", "malformed"),
+        (dated(id={"a": 1}, ack=[]), None, "malformed"),
+        (b"\xff\x00", None, "malformed"),
+        (b"[" * 9000, None, "malformed"),
+        (b" " * 100_000, None, "bytes"),
+    ]:
+        reply = listener.ask(station.name, payload)
+        assert (reply["id"], reply["ok"], why in reply["error"]) == (command_id, False, True), reply
+    assert set(station.rack.written(VALVE)) == {60, 70}
+
+    for _ in range(1000):
+        listener.client.publish(f"edgectl/{station.name}/command", b"noise")
+    eventually(lambda: station.status()["mqtt"]["json"]["refused_commands"] > 1000)
+    listener.client.publish(
+        f"edgectl/{station.name}/command", json.dumps(dated(id="m", mode={"spare": "auto"}))
+    )
+    station.reaches(SPARE, 70)
+    assert len([event for event in listener.json("events") if event["state"] == "refused"]) < 200
+
+    station.stop()
+    station.start()
+    assert "repeated" in listener.ask(station.name, good)["error"]
+
+
+def test_a_silent_outage_and_a_restart_lose_nothing(station, cable, listener):
+    publish_to(station, cable.url, 'keepalive = "1s"')
+    station.start()
+    eventually(lambda: listener.raw("telemetry"))
+    cable.silent = True
+    station.cli("set", "wanted", "70")
+    eventually(lambda: cable.connections > 1)
+    station.cli("set", "wanted", "71")
+    station.stop()
+    cable.silent = False
+    station.start()
+    eventually(lambda: listener.raw("history") and settled(station))
+    rows, events = journalled(station)
+    eventually(lambda: rows <= set(names(listener.rows(), "cycle")))
+    assert names(listener.json("events"), "seq")[: len(events)] == events
+    assert not any("gap" in history for history in listener.json("history"))
+    live = {(row["run"], row["cycle"]): row for row in listener.json("telemetry")}
+    assert all(live.get((row["run"], row["cycle"]), row) == row for row in listener.rows())
+
+
+def test_a_stalled_broker_is_owed_rows_and_not_queued_for(station, mosquitto, listener):
+    publish_to(station, mosquitto.url)
+    station.start()
+    eventually(lambda: listener.raw("telemetry"))
+    mosquitto.process.send_signal(signal.SIGSTOP)
+    eventually(lambda: "system.mqtt" in station.alarms())
+    last = station.status()["cycle"]
+    mosquitto.process.send_signal(signal.SIGCONT)
+    eventually(lambda: {row["cycle"] for row in listener.rows()} >= set(range(1, last)))
+    assert last - 1 not in {row["cycle"] for row in listener.json("telemetry")}
+
+
+def test_rows_that_the_journal_no_longer_has_are_reported(station, mosquitto, listener):
+    publish_to(station, f"mqtt://127.0.0.1:{free_port()}")
+    station.start()
+    station.stop()
+    for path in station.state_dir.glob("journal*"):
+        path.unlink()
+    station.path.write_text(station.path.read_text().partition("[mqtt]")[0])
+    publish_to(station, mosquitto.url)
+    station.start()
+    gap = eventually(lambda: listener.json("history"))[0]["gap"]
+    assert gap == {"after": {"run": 1, "cycle": 0}, "before": {"run": 2, "cycle": 1}}
+    eventually(lambda: any(event["state"] == "gap" for event in listener.json("events")))
+
+
+def certificate(openssl, folder, name, *options):
+    files = ["-keyout", folder / f"{name}.key", "-out", folder / f"{name}.pem"]
+    key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1", "-nodes"]
+    subprocess.run([openssl, "req", "-x509", *key, "-subj", f"/CN={name}", *files, *options], check=True)
+
+
+def test_tls_is_verified_and_the_password_is_kept_nowhere(station, program, tmp_path):
+    openssl, port, secret = program("openssl"), free_port(), "correct horse 电池"
+    signed = ["-CA", tmp_path / "ca.pem", "-CAkey", tmp_path / "ca.key"]
+    certificate(openssl, tmp_path, "ca")
+    certificate(openssl, tmp_path, "stranger")
+    certificate(openssl, tmp_path, "broker", *signed, "-addext", "subjectAltName=IP:127.0.0.1")
+    certificate(openssl, tmp_path, "client", *signed)
+    subprocess.run([program("mosquitto_passwd"), "-b", "-c", tmp_path / "users", "pan", secret], check=True)
+    secured = (
+        f"listener {port} 127.0.0.1\ncafile {tmp_path}/ca.pem\ncertfile {tmp_path}/broker.pem\n"
+        f"keyfile {tmp_path}/broker.key\nrequire_certificate true\npassword_file {tmp_path}/users\n"
+    )
+    keys = 'username = "pan"\npassword_file = "password"\nca_file = "stranger.pem"\n'
+    publish_to(
+        station,
+        f"mqtts://127.0.0.1:{port}",
+        keys + 'certificate_file = "client.pem"\nkey_file = "client.key"',
+    )
+    assert "mqtt.password_file" in station.cli("check").stderr
+    (tmp_path / "password").write_text("wrong")
+
+    def fails_with(text):
+        return eventually(lambda: text in (station.status()["mqtt"]["json"]["error"] or ""))
+
+    with (
+        closing(Mosquitto(program("mosquitto"), tmp_path, secured)) as broker,
+        closing(Listener(broker.port)) as seen,
+    ):
+        station.start()
+        fails_with("certificate verify failed")
+        station.edit("stranger.pem", "ca.pem")
+        station.edit("mqtts://127.0.0.1", "mqtts://localhost")
+        station.cli("reload")
+        fails_with("mismatch")
+        station.edit("mqtts://localhost", "mqtts://127.0.0.1")
+        station.cli("reload")
+        fails_with("Not authorized")
+        (tmp_path / "password").write_text(f"\ufeff{secret}\r\n")
+        eventually(lambda: seen.raw("telemetry"))
+        station.stop()
+    reader = Reader(station.state_dir)
+    kept = [path.read_bytes() for path in (station.log_path, *station.state_dir.iterdir())]
+    kept += [data for setup in reader.setups() for data in reader.files(setup).values()]
+    assert not any(b"horse" in data for data in [*kept, *(one.payload for one in seen.messages)])
