@@ -14,8 +14,10 @@ from firmware_io.poller import Poller
 from firmware_io.request import Read, Request
 
 ONLY = b""  # The key of the one request that can be under way.
-# After a damaged or suspect frame, a better one gets this long beyond the unit's usual time.
-SECOND_CHANCE_S = 0.02
+# After a damaged or suspect frame, a better one gets this long beyond twice the unit's slowest time.
+SECOND_CHANCE_S = 0.05
+# For this long after a link was heard to repeat a frame, a better one gets the whole timeout.
+REPEATS_REMEMBERED_S = 60.0
 
 
 class EchoTest(Read):
@@ -55,7 +57,7 @@ class BusLink(ModbusLink):
         self._late_units: set[int] = set()
         self._latest = devices[0]  # Noise is counted against the device that was asked last.
         self._previous = b"", b""  # The last request that was answered, and its reply.
-        self._ended_at = 0.0
+        self._ended_at = self._repeating_until = 0.0
         self._rest = b""
         self._suspect = b""  # A reply that is taken only if no other follows.
         self._suspect_at = 0.0
@@ -130,18 +132,23 @@ class BusLink(ModbusLink):
             self._late_units.add(body[0])
         else:
             self._units.get(body[0], self._latest).bad_replies += 1
+            if body == self._previous[1]:
+                self._repeating_until = now + REPEATS_REMEMBERED_S
             if request:
                 self._hint = mismatch_words(request.body, request.expected, body)
 
     def _consider(self, request: Request, reply: bytes, now: float) -> None:
         previous_body, previous_reply = self._previous
-        if self._suspect:
+        # Either a converter has repeated the last frame, or two places hold the same.
+        is_twin = reply == previous_reply and request.body != previous_body
+        if self._suspect and reply != self._suspect:
             self._note_stray(None, self._suspect, now)
             self._accept(request, reply, now)
-        elif len(reply) == 3 and self._arrears.covers(reply, now):
+        elif (is_twin and now < self._repeating_until) or (
+            len(reply) == 3 and self._arrears.covers(reply, now)
+        ):
             self._suspect, self._suspect_at = reply, now
-        elif reply == previous_reply and request.body != previous_body and reply != request.last_reply:
-            # Either a converter has repeated the last frame, or two places have come to hold the same.
+        elif is_twin and reply != request.last_reply:
             self._suspect, self._suspect_at = reply, now
             self._give_second_chance(request, now)
         else:
@@ -159,8 +166,8 @@ class BusLink(ModbusLink):
         self.put_back(request)
 
     def _give_second_chance(self, request: Request, now: float) -> None:
-        usual_s = request.device.last_reply_s if request.device.replies else inf
-        at = max(now, request.sent_at + 2 * usual_s) + SECOND_CHANCE_S
+        slowest_s = request.device.slowest_reply_s if request.device.replies else inf
+        at = max(now, request.sent_at + 2 * slowest_s) + SECOND_CHANCE_S
         request.expires_at = min(request.expires_at, at)
         self.wake_by(request.expires_at)
 

@@ -33,6 +33,7 @@ class BusLoad:
     round_s: float  # To send every request once.
     summary: str
     warnings: list[str]
+    errors: list[str]  # Inputs that will go stale although nothing is wrong.
 
 
 class _Exchange(NamedTuple):
@@ -96,7 +97,8 @@ def _load(place: str, units: dict[str, list[_Exchange]], devices: Devices) -> Bu
     summary = (
         f"{place} at {endpoint.baud} baud: {share:.0%} load; one round of {count} takes {_rough(round_s)}"
     )
-    return BusLoad(place, list(units), share, round_s, summary, list(_warnings(place, exchanges, share)))
+    findings = list(_warnings(place, exchanges, share)), list(_errors(place, exchanges, share))
+    return BusLoad(place, list(units), share, round_s, summary, *findings)
 
 
 def _warnings(place: str, exchanges: list[_Exchange], share: float) -> Iterator[str]:
@@ -117,14 +119,19 @@ def _warnings(place: str, exchanges: list[_Exchange], share: float) -> Iterator[
             f"{place}: the poll period of {_rough(fastest.period_s)} of {fastest.name} cannot be met "
             f"while one request holds the bus for {_rough(longest.duration_s)}; lower `max_read`"
         )
-    # At its oldest, a reading has waited a stretched period and then the next reply.
-    ages = [(max(share, 1) * read.period_s + longest.duration_s, read) for read in reads]
-    if late := [(age_s, read) for age_s, read in ages if age_s > read.stale_s]:
-        age_s, read = late[0]
-        yield (
-            f"{place}: {read.name} will go stale, as it gets about {_rough(age_s)} old "
-            f"and its stale_after is {_rough(read.stale_s)}"
-        )
+
+
+def _errors(place: str, exchanges: list[_Exchange], share: float) -> Iterator[str]:
+    longest_s = max(exchange.duration_s for exchange in exchanges)
+    for read in exchanges:
+        # An overloaded bus stretches every period, and no request can cut into one that is under way.
+        interval_s = max(share * read.period_s, read.period_s, longest_s)
+        if interval_s > read.stale_s:
+            yield (
+                f"{place}: {read.name} will go stale, as it is read only about every {_rough(interval_s)} "
+                f"and its stale_after is {_rough(read.stale_s)}; lengthen `poll`, or raise the baud rate"
+            )
+            return
 
 
 def _rough(duration_s: float) -> str:

@@ -95,8 +95,11 @@ class LineLink(Link):
         if now < free_at and self._bytes_since_line <= self.device.settings.max_line:
             self.wake_by(free_at)
             return
-        if now - self._byte_at >= quiet_s and not self._splitter.rest:
-            self._splitter.in_step = True
+        if now >= self._byte_at + quiet_s and not between_lines:
+            # Half a reply is lying here. Whether its other half or the new reply comes next, that is dropped.
+            is_clear = not self._splitter.rest
+            self._splitter.lose_step()
+            self._splitter.in_step = is_clear
         self._wanted, self._asked_at = False, now
         self.wake_by(now + self._reply_s)
         self.transmit(self._request, now)

@@ -18,6 +18,8 @@ FIRST_PROBE_TIMEOUTS = 4
 LONGEST_PROBE_TIMEOUTS = 20
 LONGEST_PROBE_WAIT_S = 10.0
 MOST_CYCLES_NOT_AWAITED = 255
+# The share of its record of overruns that a link keeps after each round in good time.
+STRIKES_KEPT = 0.9
 
 
 class ModbusLink(Link):
@@ -39,7 +41,7 @@ class ModbusLink(Link):
         self.hurried = False
         self.cycles_not_awaited = 0
         self._is_behind = False  # Reads from an earlier cycle were still waiting when this one began.
-        self._strikes = 0
+        self._strikes = 0.0
         self._reads_sent = 0
         self._probe_at = 0.0
         self._round_began_at = 0.0
@@ -91,7 +93,8 @@ class ModbusLink(Link):
             # The most urgent first, so that a long list of slow polls does not hold up a fast one.
             self.reads = deque(sorted(reads, key=attrgetter("needed_s")))
         if self.cycles_not_awaited:
-            self.cycles_not_awaited -= 1
+            if not (behind or self.pending):
+                self.cycles_not_awaited -= 1
             self._round_began_at = 0.0 if behind or not reads else now
         elif reads and self.usable and not (behind or (self.pending and self._asks_a_doubtful_unit())):
             self.poller.awaited.add(self)
@@ -118,7 +121,7 @@ class ModbusLink(Link):
     def overran(self, budget_s: float) -> None:
         """The cycle waited for it in vain. The more often that happens, the longer it goes on without."""
         self._strikes = min(2 * self._strikes + 1, MOST_CYCLES_NOT_AWAITED)
-        self.cycles_not_awaited = self._strikes - 1
+        self.cycles_not_awaited = int(self._strikes) - 1
         self._budget_s, self._is_behind = budget_s, True
 
     def queue_write(self, write: Request) -> None:
@@ -166,7 +169,7 @@ class ModbusLink(Link):
         awaited = self.poller.awaited
         if self in awaited:
             awaited.remove(self)
-            self._strikes >>= 1
+            self._strikes *= STRIKES_KEPT
         elif now - self._round_began_at < self._budget_s:
             self.cycles_not_awaited >>= 1
             self._round_began_at = 0.0

@@ -6,6 +6,7 @@ import select
 import time
 from collections.abc import Callable
 from math import inf, nan
+from time import monotonic
 from typing import Protocol
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -72,7 +73,7 @@ class Poller:
             if until != self._timer_at:
                 self._set_timer(until)
         events = self._epoll.poll(timeout_s, _MOST_EVENTS)
-        now = time.monotonic()
+        now = monotonic()
         for fd, _ in events:
             if fd in self._handlers:
                 self._handlers[fd](now)

@@ -309,7 +309,7 @@ class Scanner:
         ):
             if now >= retry_at:
                 retry_at = now + FLUSH_RETRY_S
-                for write in unfinished:
+                for write in sorted(unfinished, key=attrgetter("sent_at")):
                     write.demand(self._outputs.demands, inf)
                     write.link.advance(now)
             now = self._poller.serve(now, min(retry_at, deadline))

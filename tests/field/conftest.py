@@ -1,25 +1,27 @@
 import threading
+import time
 from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from tests.field.rig import Peer, Rig
+from tests.field.rig import Clock, Peer, Rig
 
 
 class Field:
     """Makes peers and rigs, and closes them after the test."""
 
-    def __init__(self, folder, stack):
+    def __init__(self, folder, stack, monkeypatch):
         self.folder, self.stack, self.peers = folder, stack, []
+        self.clock = Clock(self.peers, monkeypatch) if monkeypatch else time.monotonic
 
     def peer(self, scheme="modbus+tcp"):
-        peer = Peer(scheme, self.folder / f"port{len(self.peers)}")
+        peer = Peer(scheme, self.folder / f"port{len(self.peers)}", self.clock)
         self.peers.append(peer)
         self.stack.callback(peer.wire.close)
         return peer
 
     def rig(self, devices, inputs=None, outputs=None, **options):
-        rig = Rig(self.peers, devices, inputs, outputs, **options)
+        rig = Rig(self.clock, devices, inputs, outputs, **options)
         self.stack.callback(rig.scanner.close)
         return rig
 
@@ -30,7 +32,7 @@ class Field:
 
     @contextmanager
     def serving(self):
-        """Peers answer from a thread, for calls that block."""
+        """Peers answer from a thread, for another process or the real clock."""
         stop = threading.Event()
 
         def serve():
@@ -48,6 +50,13 @@ class Field:
 
 
 @pytest.fixture
-def field(tmp_path):
+def field(tmp_path, monkeypatch):
     with ExitStack() as stack:
-        yield Field(tmp_path, stack)
+        yield Field(tmp_path, stack, monkeypatch)
+
+
+@pytest.fixture
+def real_field(tmp_path):
+    """With the real clock."""
+    with ExitStack() as stack:
+        yield Field(tmp_path, stack, None)

@@ -1,23 +1,26 @@
 """A scanner and hand-driven peers on real sockets and ptys, all on one thread.
 
-The peers share no code with the client. A test can replace any reply, byte for byte.
+The peers share no code with the client. A test can replace any reply, byte for byte. The clock moves
+only while the scanner waits, so a busy machine causes no timeouts and a long one costs no time.
 """
 
 import math
 import os
+import select
 import socket
 import struct
-import time
 import tty
 from array import array
 from collections import defaultdict
 from contextlib import suppress
 
+from firmware_io.poller import Poller
 from firmware_io.quality import GOOD, QUALITY_NAMES
 from firmware_io.scanner import Scanner
 from firmware_io.settings import DeviceSettings, InputSettings, OutputPoint, problems
 
-PATIENCE_S = 20
+PATIENCE_S = 30
+TICK_S = 0.001
 TABLES = {
     1: "coil",
     2: "discrete",
@@ -37,6 +40,32 @@ def crc(body):
         for _ in range(8):
             value = value >> 1 ^ 0xA001 * (value & 1)
     return value.to_bytes(2, "little")
+
+
+class Clock:
+    """It stands in for `monotonic`, and lets the peers act whenever the scanner waits."""
+
+    def __init__(self, peers, monkeypatch):
+        self.now_s, self.peers, self.waits_for_opening = 1000.0, peers, True
+        serve = Poller.serve
+        monkeypatch.setattr(Poller, "serve", lambda poller, now, until, *_: self._tick(serve, poller, until))
+        for module in ("poller", "scanner", "survey", "probe"):
+            monkeypatch.setattr(f"firmware_io.{module}.monotonic", self)
+
+    def __call__(self):
+        return self.now_s
+
+    def _tick(self, serve, poller, until):
+        if until > self.now_s:
+            self.now_s = max(self.now_s, min(self.now_s + TICK_S, until, poller.wake_at))
+            for peer in self.peers:
+                peer.serve()
+        for link in poller.timed:
+            if link._opening:
+                waiter = select.poll()
+                waiter.register(link._opening.fd)
+                waiter.poll(10_000 if self.waits_for_opening else 0.1)
+        return serve(poller, self.now_s, self.now_s)
 
 
 class Wire:
@@ -97,7 +126,6 @@ class Wire:
                 self.hang_up()
                 self.fd = connection.detach()
                 self.connections += 1
-                self.connected_at = time.monotonic()
         with suppress(OSError):
             return os.read(self.fd, 65536) if self.fd is not None else b""
         return b""
@@ -111,7 +139,8 @@ class Wire:
 class Peer:
     """`behave(request, frame)` gives what to send: bytes, None, or a list of (delay in seconds, bytes)."""
 
-    def __init__(self, scheme, link=None):
+    def __init__(self, scheme, link, clock):
+        self.clock = clock
         self.wire = Wire(None if "tcp" in scheme else link)
         self.framing = "line" if scheme.startswith("serial") else scheme.split("+")[1]
         self.url = (
@@ -169,7 +198,7 @@ class Peer:
         return self.frame(bytes([request[0], request[1] | 0x80, code]))
 
     def serve(self):
-        data, now = self.wire.read(), time.monotonic()
+        data, now = self.wire.read(), self.clock()
         self.heard += data
         if self.echoes and data:
             self.wire.write(data)
@@ -185,7 +214,7 @@ class Peer:
         if self.outbox and self.outbox[0][0] <= now:
             _, connection, piece = self.outbox.pop(0)
             if connection == self.wire.connections or self.framing != "tcp":
-                self.reply_times.append(time.monotonic())
+                self.reply_times.append(self.clock())
                 self.wire.write(piece)
 
     def _next_request(self):
@@ -244,10 +273,10 @@ def settings(devices, inputs=None, outputs=None):
 
 
 class Rig:
-    """The controller's time advances by exactly one cycle a step, however slow the machine is."""
+    """The controller's time advances by one cycle a step, and the clock by a few ticks."""
 
-    def __init__(self, peers, devices, inputs=None, outputs=None, cycle_s=0.1, **options):
-        self.peers, self.cycle_s = peers, cycle_s
+    def __init__(self, clock, devices, inputs=None, outputs=None, cycle_s=0.1, **options):
+        self.clock, self.cycle_s = clock, cycle_s
         self.devices, self.inputs, self.outputs = settings(devices, inputs, outputs)
         assert problems(self.devices, self.inputs, self.outputs, cycle_s) == []
         self.scanner = Scanner(self.devices, self.inputs, self.outputs, cycle_s, **options)
@@ -264,15 +293,12 @@ class Rig:
             self.demands[place], self.armed[place] = (math.nan, 0) if demand is None else (demand, 1)
 
     def serve(self, turns=1):
-        for _ in range(turns):
-            for peer in self.peers:
-                peer.serve()
-            self.scanner.idle(time.monotonic() + 0.0005)
+        self.scanner.idle(self.clock() + turns * TICK_S)
 
     def step(self, count=1):
         for _ in range(count):
             self.time_s += self.cycle_s
-            self.scanner.scan(time.monotonic(), self.time_s)
+            self.scanner.scan(self.clock(), self.time_s)
             for name, value, quality in zip(
                 self.names, self.scanner.values, self.scanner.quality, strict=True
             ):
@@ -280,20 +306,20 @@ class Rig:
                 if quality == GOOD:
                     self.seen[name].add(value)
             self.changes += self.scanner.take_changes()
-            self.scanner.write(self.demands, self.armed, time.monotonic())
+            self.scanner.write(self.demands, self.armed, self.clock())
             self.serve(3)
 
     def until(self, condition):
-        deadline = time.monotonic() + PATIENCE_S
+        deadline = self.clock() + PATIENCE_S
         while not condition():
-            assert time.monotonic() < deadline, self.scanner.health()
+            assert self.clock() < deadline, self.scanner.health()
             self.step()
 
     def settle(self, condition):
         """As `until`, but no cycle passes."""
-        deadline = time.monotonic() + PATIENCE_S
+        deadline = self.clock() + PATIENCE_S
         while not condition():
-            assert time.monotonic() < deadline, self.scanner.health()
+            assert self.clock() < deadline, self.scanner.health()
             self.serve()
 
     def until_good(self, *names):
@@ -308,10 +334,6 @@ class Rig:
     def until_problem(self, words, device=None):
         self.until(lambda: words in (self.health(device)["problem"] or ""))
         return self.health(device)["problem"]
-
-    def run_for(self, duration_s):
-        end = time.monotonic() + duration_s
-        self.until(lambda: time.monotonic() > end)
 
     def __getitem__(self, name):
         return self.scanner.values[self.names.index(name)]

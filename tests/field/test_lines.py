@@ -3,7 +3,6 @@
 import math
 import re
 import termios
-import time
 import tomllib
 from pathlib import Path
 
@@ -182,7 +181,7 @@ def test_the_first_fragment_is_dropped_and_half_a_line_waits(field, scheme):
 def test_the_halves_of_two_lines_are_not_joined_across_a_long_silence(field):
     peer, rig = gauge(field, poll="100ms", timeout="20ms")
     says(peer, rig, b"\n1.0\n7")
-    time.sleep(0.15)
+    rig.serve(150)
     says(peer, rig, b"2.5\n3.5\n")
     assert (rig.seen["x"], rig.health()["replies"]) == ({1, 3.5}, 2)
 
@@ -231,6 +230,15 @@ def test_a_polled_instrument_is_asked_and_its_first_reply_counts(field):
         assert rig["x"] == number + 0.5
     rig.settle(lambda: peer.heard.startswith(b"SI\r\n\x06" * 3))
     assert rig.time_s >= 0.5
+
+
+def test_half_a_reply_is_not_joined_to_the_next(field):
+    peer, rig = gauge(field, request="?", timeout="20ms", poll="1s")
+    for number, reply in enumerate([b"1.0\n", b"7", b"2.5\n", b"3.5\n"], 1):
+        rig.until(lambda number=number: peer.heard.count(b"?") == number)
+        peer.wire.write(reply)
+    rig.until(lambda: rig["x"] == 3.5)
+    assert rig.seen["x"] == {1, 3.5}
 
 
 def test_a_polled_instrument_that_never_answers_is_asked_again(field):

@@ -46,7 +46,7 @@ def test_a_reading_is_stale_exactly_after_its_time(field):
     rig.settle(lambda: not rig.scanner.busy_devices() or asked_s)
     asked_s.clear()
     rig.time_s += 0.1
-    rig.scanner.scan(time.monotonic(), rig.time_s)
+    rig.scanner.scan(field.clock(), rig.time_s)
     rig.settle(lambda: asked_s and not rig.scanner.busy_devices())
     good = []
     for _ in range(12):
@@ -78,14 +78,14 @@ def test_a_connection_closed_between_requests_is_no_fault(field, reset):
 def test_a_device_that_hangs_up_on_every_request_is_reported_and_not_hammered(field):
     peer, rig = field.one(inputs=X)
     peer.behave = lambda request, frame: peer.wire.hang_up()
-    began = time.monotonic()
+    began = field.clock()
     rig.until_problem("only one client")
     rig.until(lambda: peer.wire.connections == 4)
-    assert time.monotonic() - began >= 0.1 + 0.2 + 0.4
+    assert field.clock() - began >= 0.1 + 0.2 + 0.4
 
 
 def test_the_delay_after_connecting(field):
-    began = time.monotonic()
+    began = field.clock()
     peer, rig = field.one(inputs=X, connect_delay="150ms")
     rig.until_good()
     assert peer.request_times[0] - began >= 0.15
@@ -165,26 +165,42 @@ def test_a_long_list_of_slow_polls_does_not_hold_up_a_fast_one(field):
     assert [request[1] for request in peer.requests].count(3) >= 8
 
 
-def test_a_scan_waits_for_a_healthy_device_and_not_for_a_silent_one(field):
-    healthy, silent = field.peer(), field.peer()
-    devices = {
-        "healthy": {"url": healthy.url, "timeout": "60s"},
-        "silent": {"url": silent.url, "timeout": "1h"},
-    }
-    rig = field.rig(devices, X | {"y": {"device": "silent", "register": "holding:0"}})
-    rig.until_good()
-    silent.behave = lambda request, frame: None
-    rig.step(5)
-    rig.settle(lambda: rig.scanner.busy_devices() == {"silent"})
-    with field.serving():
-        for value in range(1, 300):
-            healthy.hold(0, value)
-            rig.time_s += 0.1
-            rig.scanner.scan(time.monotonic() + 3600, rig.time_s)  # It would hang, if it waited.
-            if rig["x"] == value:
-                break
-            rig.scanner.idle(time.monotonic() + 0.002)
-    assert rig["x"] == value
+@pytest.mark.parametrize("trouble", ["silent", "slow", "refusing", "flapping"])
+@pytest.mark.parametrize("scheme", ["modbus+tcp", "modbus+rtu"])
+def test_cycles_wait_for_a_healthy_device_and_not_for_a_troubled_one(field, scheme, trouble):
+    healthy, troubled, clock = field.peer(), field.peer(scheme), field.clock
+    outputs = {f"o{n}": {"device": "troubled", "register": f"holding:{2 * n}"} for n in (1, 2)}
+    devices = {"healthy": {"url": healthy.url}, "troubled": {"url": troubled.url}}
+    scanner = field.rig(devices, X | {"y": {"device": "troubled", "register": "input:0"}}, outputs).scanner
+    scanner.warm_up(clock() + 1)
+    if trouble == "refusing":
+        troubled.wire.unplug()
+    delays_s = {"silent": [3600], "slow": [0.015], "flapping": [0, 0, 0, 0, 3600]}.get(trouble)
+    troubled.behave = lambda request, frame: [(delays_s[len(troubled.requests) % len(delays_s)], frame)]
+    held_up = 0
+    for cycle in range(1, 201):
+        healthy.hold(0, cycle)
+        began = clock()
+        scanner.scan(began + 0.01, began)
+        scanner.write([cycle, cycle], b"\1\1", began + 0.018)
+        held_up += clock() - began > 0.0095
+        assert scanner.values[0] == cycle
+        scanner.idle(began + 0.02)
+    assert held_up <= 12
+
+
+def test_a_device_that_keeps_up_again_is_waited_for_again(field):
+    peer, rig = field.one(inputs=X)
+    fresh = []
+    for cycle in range(1, 121):
+        peer.hold(0, cycle)
+        peer.behave = lambda request, frame, cycle=cycle: [(0.008 if cycle < 100 else 0.001, frame)]
+        began = field.clock()
+        rig.scanner.scan(began + 0.005, began)
+        fresh.append(rig["x"] == cycle)
+        rig.scanner.idle(began + 0.01)
+    assert not any(fresh[:99])
+    assert all(fresh[110:])
 
 
 def test_a_stall_of_our_own_is_no_timeout_and_the_reply_keeps_its_age(field):
@@ -192,11 +208,11 @@ def test_a_stall_of_our_own_is_no_timeout_and_the_reply_keeps_its_age(field):
     rig.until_good()
     rig.settle(lambda: not rig.scanner.busy_devices())
     timeouts, count = rig.health()["timeouts"], len(peer.reply_times)
-    rig.scanner.scan(time.monotonic(), rig.time_s)
+    rig.scanner.scan(field.clock(), rig.time_s)
     while len(peer.reply_times) == count:
         peer.serve()
-    time.sleep(0.1)
-    rig.scanner.scan(time.monotonic(), rig.time_s + 60)
+    field.clock.now_s += 0.1
+    rig.scanner.scan(field.clock(), rig.time_s + 60)
     assert (rig.health()["timeouts"], rig.quality("x")) == (timeouts, "stale")
 
 
@@ -210,6 +226,7 @@ def test_a_name_lookup_that_hangs_holds_up_nothing(field, monkeypatch):
         return look_up("127.0.0.1", *more)
 
     monkeypatch.setattr(socket, "getaddrinfo", slowly)
+    field.clock.waits_for_opening = False
     devices = {"numbered": {"url": numbered.url}, "named": {"url": named.url.replace("127.0.0.1", "plc")}}
     rig = field.rig(devices, X | {"y": {"device": "named", "register": "holding:0"}})
     rig.until_good("x")
@@ -289,7 +306,7 @@ def test_nothing_is_left_open(field):
     peers[1].wire.unplug()
     before = set(os.listdir("/proc/self/fd"))  # noqa: PTH208
     devices = {f"d{n}": {"url": peer.url} for n, peer in enumerate(peers)}
-    rig = Rig(peers, devices, {name: {"device": name, "register": "holding:0"} for name in devices})
+    rig = Rig(field.clock, devices, {name: {"device": name, "register": "holding:0"} for name in devices})
     rig.until(lambda: rig.quality("d0") == "good" and rig.health("d1")["problem"])
     rig.scanner.close()
     deadline = time.monotonic() + 10

@@ -1,7 +1,6 @@
 """Writing: what goes on the wire, and what counts as done."""
 
 import math
-import time
 
 import pytest
 
@@ -20,8 +19,7 @@ def written(rig, name, value):
 
 
 def flush(field, rig, *demands, within_s=10):
-    with field.serving():
-        return rig.scanner.flush(list(demands), time.monotonic() + within_s)
+    return rig.scanner.flush(list(demands), field.clock() + within_s)
 
 
 @pytest.mark.parametrize("scheme", EVERY_LINK)
@@ -221,7 +219,7 @@ def test_the_arrays_change_only_in_a_scan(field):
         ]
 
     before = arrays()
-    scanner.write([5.0], b"\1", time.monotonic())
+    scanner.write([5.0], b"\1", field.clock())
     rig.settle(lambda: peer.writes)
     peer.wire.hang_up()
     rig.settle(lambda: peer.wire.connections == 2)
@@ -244,7 +242,7 @@ def test_the_heartbeat_needs_an_armed_output_and_a_finished_step(field, register
     count = len(peer.writes)
     for _ in range(20):
         rig.time_s += 1
-        rig.scanner.scan(time.monotonic(), rig.time_s)
+        rig.scanner.scan(field.clock(), rig.time_s)
         rig.serve(2)
     rig.demand(valve=None)
     rig.step(10)

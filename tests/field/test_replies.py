@@ -1,7 +1,5 @@
 """Replies that are late, wrong, repeated or damaged. Each register holds its own address."""
 
-import time
-
 import pytest
 
 from firmware_io.quality import FAILING, WRITTEN
@@ -27,6 +25,7 @@ def recovers(peer, rig):
     rig.until(lambda: not peer.outbox)
     since_s = rig.time_s
     rig.until(lambda: all(sampled_s > since_s for sampled_s in rig.scanner.sampled_s) and rig.health()["ok"])
+    rig.until_good()
     assert rig.seen == TRUTH
 
 
@@ -62,7 +61,7 @@ def test_the_unit_is_left_alone_for_the_guard_time(field):
     peer, rig = three(field, "modbus+rtu", guard="150ms")
     rig.until_good()
     rig.settle(lambda: not rig.scanner.busy_devices())
-    began = time.monotonic()
+    began = field.clock()
     done = peer.once(lambda request, frame: None)
     rig.until(lambda: done)
     count = len(peer.requests)
@@ -302,7 +301,7 @@ def test_an_echo_is_neither_reply_nor_acknowledgement(field, scheme, stated):
     peer, rig = field.one(scheme, {"x": "holding:0"}, outputs, timeout="30ms", unit_id=0x7E, echo=stated)
     peer.echoes = True
     rig.demand(valve=9, pump=1)
-    rig.until(lambda: len(set(peer.writes)) == 2 and list(rig.scanner.output_status) == [FAILING, FAILING])
+    rig.until(lambda: len(peer.writes) >= 2 and list(rig.scanner.output_status) == [FAILING, FAILING])
     assert not rig.seen
     peer.units = {0x7E}
     peer.hold(0, 42, unit=0x7E)

@@ -138,8 +138,8 @@ class World:
 
 
 @pytest.fixture(params=LINKS)
-def world(request, field, monkeypatch):
-    world = World(field.peer(LINKS[request.param][0]), request.param, monkeypatch)
+def world(request, real_field, monkeypatch):
+    world = World(real_field.peer(LINKS[request.param][0]), request.param, monkeypatch)
     yield world
     world.close()
 
