@@ -1,4 +1,4 @@
-"""Writes docs/reference from the code. `make docs` runs it, and a test fails while the pages are out of date."""
+"""Writes docs/reference from the code. `make docs` runs it, and a test fails while it is out of date."""
 
 import inspect
 import json
@@ -98,7 +98,7 @@ def pages() -> dict[str, str]:
     common = tuple(BlockSettings.model_fields)
     parts = {
         "config.md": [
-            f"# Config reference\n\n{NOTE} See [Configuration](../configuration.md) for the rules of the file.",
+            f"# Config reference\n\n{NOTE} [Configuration](../configuration.md) has the file's rules.",
             *(section(f"[{key}]", model) for key, model in SINGLE.items()),
             *(section(f"[{key}.NAME]", model) for key, model in NAMED.items()),
         ],

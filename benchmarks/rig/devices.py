@@ -1,4 +1,4 @@
-"""Modbus TCP devices in a process of their own. They time each cycle from its first read to its answered write."""
+"""Modbus TCP devices in their own process. They time a cycle from its first read to its answered write."""
 
 import heapq
 import multiprocessing

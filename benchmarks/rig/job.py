@@ -1,4 +1,4 @@
-"""One job, written out for each contender: tags, a filter, three models, a PI loop, four valves, a publish."""
+"""One job for every contender: tags, a filter, three models, a PI loop, four valves, a publish."""
 
 import json
 import os
@@ -41,7 +41,8 @@ def control(folder, tags):
     train(Filter(), Table(history)).save(folder / "filter.npz")
     parts = [
         '[blocks.clean]\nkind = "elm_filter"\nmodel = "filter.npz"',
-        '[blocks.b3]\nkind = "pid"\npv = "clean.t0"\nsetpoint = 50\ngain = 1\nintegral_time = "60s"\naction = "reverse"',
+        '[blocks.b3]\nkind = "pid"\npv = "clean.t0"\nsetpoint = 50\ngain = 1\n'
+        'integral_time = "60s"\naction = "reverse"',
         '[interlocks.high_level]\nwhen = "t0 > 95"\noutputs = ["valve3"]',
     ]
     for place in range(3):

@@ -145,7 +145,7 @@ class InterlockSettings(Settings):
     """A condition that sends outputs to their safe values."""
 
     when: str
-    """The condition, on unfiltered signals. It also trips, after `fault_delay`, if one of them is not good."""
+    """The condition, on unfiltered signals. It also trips, after `fault_delay`, if one is not good."""
     outputs: tuple[str, ...] = Field(min_length=1)
     """The outputs that it trips."""
     value: float | None = None

@@ -1,6 +1,6 @@
 """Who may look and who may operate.
 
-A session is a token that the page sends in a header. There is no cookie, so no other site's request carries it.
+A session is a token that the page sends in a header. Unlike a cookie, no other site's request carries it.
 """
 
 import secrets

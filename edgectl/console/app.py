@@ -27,7 +27,7 @@ LARGEST_BODY_BYTES = 8192
 REPLY_WITHIN_S = 5.0
 COMMAND_KEYS = ("set", "mode", "ack", "shelve", "age")
 HEADERS = {
-    "content-security-policy": "default-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'self'",
+    "content-security-policy": "default-src 'self'; frame-ancestors 'none'; base-uri 'none'",
     "x-content-type-options": "nosniff",
     "referrer-policy": "same-origin",
     "cache-control": "no-cache",

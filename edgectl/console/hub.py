@@ -61,7 +61,7 @@ class Hub:
         try:
             _, name, kind = message.topic.split("/")
             with self.lock:
-                self._take(name, kind, message.payload, bool(message.retain))
+                self._take(name, kind, bytes(message.payload), bool(message.retain))
         except Exception:  # One that got out would end paho's thread without a sign.
             self.ignored_messages += 1
 

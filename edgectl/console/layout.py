@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from edgectl.core.paths import Paths
 from edgectl.telemetry.payloads import Meta
 
 MOST_CHARTS, MOST_PENS, MOST_LOOPS, MOST_LISTED = 24, 8, 48, 400
@@ -53,25 +54,13 @@ class Layout:
         return [name for name in dict.fromkeys(names) if name in self.meta.signals]
 
     def _loops(self) -> Iterator[dict[str, Any]]:
+        paths = Paths(self.meta.model_dump())
         for name, block in self.meta.blocks.items():
             several = block.get("loops", [])
             for loop in [block["loop"]] if "loop" in block else several:
                 title = block["label"] or name
                 title += f": {self._title(self._raw_of.get(loop['pv'], loop['pv']))}" if several else ""
-                yield {**loop, "title": title, "valves": self._valves_behind(loop["output"])}
-
-    def _valves_behind(self, signal: str) -> list[str]:
-        """The nearest outputs downstream, through any selectors and inner loops."""
-        reached = newest = {signal}
-        while newest:
-            if valves := [name for name, one in self.meta.outputs.items() if one["source"] in newest]:
-                return valves[:4]
-            readers = {
-                f"blocks.{name}" for name, one in self.meta.blocks.items() if newest & set(one["reads"])
-            }
-            newest = {name for name, one in self.meta.signals.items() if one.writer in readers} - reached
-            reached = reached | newest
-        return []
+                yield {**loop, "title": title, "valves": paths.valves_behind(loop["output"])[:4]}
 
     def _title(self, signal: str) -> str:
         return self.meta.signals[signal].label or signal
@@ -80,13 +69,20 @@ class Layout:
         """A measurement with its raw or filtered twin, its setpoint and its forecast."""
         raw = self._raw_of.get(signal, signal)
         clean = self._clean_of.get(raw, raw)
-        pens = {raw: "raw"} | {clean: "value"}
+        pens = {clean: "value"} | ({raw: "raw"} if raw != clean else {})
         setpoints = [loop["setpoint"] for loop in self.loops if loop["pv"] in (raw, clean)]
         pens |= dict.fromkeys(setpoints[:1], "setpoint")
         return pens | {one["signal"]: "prediction" for one in self._forecasts if one["pv"] in (raw, clean)}
 
     def _chart(self, title: str, pens: Pens, axis: Any = None) -> dict[str, Any]:
-        listed = [{"signal": name, "role": pens[name]} for name in self._known(list(pens))[:MOST_PENS]]
+        forecasts = [one["signal"] for one in self._forecasts]
+        labels = {name: "raw" for name, role in pens.items() if role == "raw"} | dict.fromkeys(
+            forecasts, "forecast"
+        )
+        listed = [
+            {"signal": name, "role": pens[name], "label": labels.get(name) or self._title(name)}
+            for name in self._known(list(pens))[:MOST_PENS]
+        ]
         return {"title": title, "range": axis, "pens": listed}
 
     def _hinted_charts(self) -> Iterator[dict[str, Any]]:

@@ -9,6 +9,7 @@ import math
 import operator
 import warnings
 from collections.abc import Callable
+from functools import partial
 from math import inf, isnan, nan
 
 from edgectl.config.problems import suggestion
@@ -134,10 +135,7 @@ class _Builder:
     def term(self, node: ast.expr, depth: int) -> Term:
         if depth > DEEPEST_NESTING:
             raise ExpressionError(f"a formula may nest {DEEPEST_NESTING} operations deep")
-
-        def inner(child: ast.expr) -> Term:
-            return self.term(child, depth + 1)
-
+        inner = partial(self.term, depth=depth + 1)
         match node:
             case ast.Constant(value=int() | float() as number):
                 return _constant(number)

@@ -90,6 +90,6 @@ class Result:
 MODES = ("shadow", "manual", "auto", "safe")
 SHADOW, MANUAL, AUTO, SAFE = range(4)
 
-# A bit that the daemon adds to an output's status while the state file does not show it as armed and permitted. Nothing is
-# written then, because `edgectl safe` would not know of it after a crash.
+# A bit that the daemon adds to an output's status while the state file does not show it as armed and
+# permitted. Nothing is written then, because `edgectl safe` would not know of it after a crash.
 UNRECORDED = 8

@@ -149,7 +149,7 @@ class Output:
             self.wiring.announce("permit", "given" if permitted else "withdrawn", message)
 
     def _locate(self, status: int) -> None:
-        """Find where the valve is. Only an unbroken run of acknowledged writes lets us trust our own demand."""
+        """Find where the valve is. Our own demand counts only in an unbroken run of acknowledged writes."""
         written = bool(status & WRITTEN)
         if self.was_written and not written:
             self.driving = self.source_told = False

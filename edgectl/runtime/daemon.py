@@ -11,7 +11,8 @@ from typing import Any
 
 from edgectl import __version__
 from edgectl.config.load import Config
-from edgectl.core.frame import Command, Event, Result
+from edgectl.core.controller import Controller
+from edgectl.core.frame import Command, Event, Frame, Result
 from edgectl.errors import EdgectlError
 from edgectl.journal.writer import Journal
 from edgectl.runtime import realtime, requests
@@ -42,6 +43,13 @@ RECOVERY_ALARM_S = 600.0
 
 class Daemon:
     """`run` is `start`, then `cycle` and `rest` in turn, then `stop` and `close`."""
+
+    # These exist from `start` on.
+    controller: Controller
+    scanner: Scanner
+    frame: Frame
+    keeper: Keeper
+    _checkpoints: Checkpoints
 
     def __init__(
         self,
@@ -220,7 +228,7 @@ class Daemon:
         self._checkpoints = Checkpoints(self.state_dir, self._disk, self.clock, run)
         self.journal = Journal(self.state_dir, config.journal, run)
         on_close(self.journal.close)
-        on_close(lambda: self.publisher and self.publisher.close())
+        on_close(lambda: self.publisher.close() if self.publisher else None)
         on_close(ControlSocket(self.state_dir, self.submit, partial(requests.patience_s, self)).close)
         self.keeper = Keeper(self.state_dir, recovery.state, self.inbox.wake)
         on_close(self.keeper.close)
@@ -243,7 +251,7 @@ class Daemon:
                 save=self._disk.save,
             )
         if self.publisher:
-            self.publisher.begin(self.controller)
+            self.publisher.begin(self.controller, self.clock.speed)
 
     def _announce_readiness(self) -> None:
         realtime.settle()

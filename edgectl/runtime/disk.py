@@ -65,7 +65,7 @@ class Disk:
 def replace_file(path: Path, data: bytes, *, sync: bool) -> None:
     """Replace a file atomically. The old file becomes the next one's space, so a full disk is no obstacle."""
     spare, old = path.with_name(f".{path.name}.spare"), path.with_name(f".{path.name}.old")
-    with open(os.open(spare, os.O_WRONLY | os.O_CREAT, 0o640), "wb") as file:
+    with os.fdopen(os.open(spare, os.O_WRONLY | os.O_CREAT, 0o640), "wb") as file:
         file.write(data)
         file.truncate()
         if sync:

@@ -40,7 +40,7 @@ def recover(controller: Controller, targets: dict[str, Any], state_dir: Path, cl
     state = _last_state(state_dir, targets, bool(checkpoints), faults)
     for checkpoint in checkpoints:
         controller.restore(checkpoint["snapshot"])
-    latest = checkpoints[-1] if checkpoints else {"run": 0, "running_s": 0.0}
+    latest: dict[str, Any] = checkpoints[-1] if checkpoints else {"run": 0, "running_s": 0.0}
     run = max(state.run if state else 0, latest["run"], last_run(state_dir)) + 1
     if state is None and not faults and not checkpoints:
         return Recovery(State(settings.name, run), 0.0, "the first start", faults)

@@ -27,7 +27,7 @@ def in_thread(name: str, job: Callable[[], Outcome]) -> Future[Outcome]:
 
 
 class Slack:
-    """The time left before the next cycle. A helper thread that runs Python outside it competes for the GIL."""
+    """The time left before the next cycle. Outside it, a helper thread would compete for the GIL."""
 
     def __init__(self) -> None:
         self.until_s = 0.0

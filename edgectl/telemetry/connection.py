@@ -129,7 +129,9 @@ class Connection:
         else:
             self.leave("stopped")
         if self.dialling:
-            self.dialling.add_done_callback(lambda late: late.exception() or hang_up(late.result()[0]))
+            self.dialling.add_done_callback(
+                lambda late: None if late.exception() else hang_up(late.result()[0])
+            )
 
     def _adopt(self, client: Client, version_5: bool) -> None:
         self.client, self.error = client, None

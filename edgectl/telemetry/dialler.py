@@ -1,4 +1,4 @@
-"""Reaching a broker: name lookup, TCP, TLS and its answer. All of it blocks, so it runs on a helper thread."""
+"""Reaching a broker: name lookup, TCP, TLS and its answer. It all blocks, so it runs on a helper thread."""
 
 import select
 import socket

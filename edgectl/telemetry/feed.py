@@ -155,8 +155,8 @@ class Feed:
         """Send whatever else is waiting. True if some is left."""
         return False
 
-    def describe(self, controller: Controller) -> None:
-        """Called at the start and after each reload."""
+    def describe(self, controller: Controller, every_s: float) -> None:
+        """Called at the start and after each reload, with the telemetry period by the wall clock."""
         raise NotImplementedError
 
     def will(self) -> Will:

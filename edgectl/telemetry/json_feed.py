@@ -35,11 +35,11 @@ class JsonFeed(Feed):
     def saved(self) -> dict[str, Any]:
         return super().saved() | {"events": self._events.confirmed}
 
-    def describe(self, controller: Controller) -> None:
-        config, settings = controller.config, self.around.settings
+    def describe(self, controller: Controller, every_s: float) -> None:
         self._encode = RowEncoder(list(controller.table.indices), list(controller.outputs))
-        every_s = max(settings.every_s, config.controller.cycle_s)
-        self._meta = dumps(controller.describe() | {"every_s": every_s, "commands": settings.commands})
+        self._meta = dumps(
+            controller.describe() | {"every_s": every_s, "commands": self.around.settings.commands}
+        )
         self.connection.deliver(self._root + "meta", self._meta, retain=True)
 
     def will(self) -> Will:
@@ -85,7 +85,7 @@ class JsonFeed(Feed):
     def receive(self, message: MQTTMessage) -> None:
         # An empty retained message is how a stored command is deleted.
         if message.payload or not message.retain:
-            self.around.gate.receive("mqtt", message.payload, bool(message.retain), self._reply)
+            self.around.gate.receive("mqtt", bytes(message.payload), bool(message.retain), self._reply)
 
     def say_goodbye(self, then: Callable[[], None]) -> None:
         self.send_news()

@@ -59,7 +59,7 @@ class Publisher:
     def health(self) -> dict[str, Any]:
         return {name: feed.health() for name, feed in self._feeds.items()}
 
-    def begin(self, controller: Controller) -> None:
+    def begin(self, controller: Controller, speed: float) -> None:
         config = controller.config
         self._cycle_s = config.controller.cycle_s
         if config.mqtt != self._settings:
@@ -70,7 +70,7 @@ class Publisher:
             self._feeds = self._make_feeds(controller, config.mqtt) if config.mqtt else {}
             self._every_s = config.mqtt.every_s if config.mqtt else inf
         for feed in self._feeds.values():
-            feed.describe(controller)
+            feed.describe(controller, max(self._every_s, self._cycle_s) / speed)
 
     def warm_up(self, within_s: float) -> None:
         """Give a broker that is there the chance to get the first row live."""

@@ -13,10 +13,11 @@ const MARGIN = { left: 48, right: 10, top: 8, bottom: 20 };
 
 export function chart(spec, layout) {
   let count = 0;
-  const pens = spec.pens.map(({ signal, role }) => ({
+  const pens = spec.pens.map(({ signal, role, label }) => ({
     ...STYLES[role],
     ink: STYLES[role].ink ?? INKS[count++],
     signal,
+    label,
     role,
     column: layout.trended.indexOf(signal) + 1,
     readout: reading(signal, layout.signals[signal]),
@@ -24,7 +25,7 @@ export function chart(spec, layout) {
   const units = [...new Set(pens.map(({ signal }) => layout.signals[signal].unit).filter(Boolean))];
   const canvas = el("canvas");
   const node = el("section.chart", el("h2", spec.title, el("span.unit", units.join(", "))), canvas,
-    el(".legend", pens.map((pen) => legend(pen, layout.signals[pen.signal].label || pen.signal))));
+    el(".legend", pens.map((pen) => legend(pen, pen.label))));
   node.show = (view, rows, span) => {
     pens.forEach((pen) => pen.readout.show(view));
     draw(canvas, pens, rows, span, spec.range);
@@ -35,19 +36,18 @@ export function chart(spec, layout) {
 function legend(pen, label) {
   const swatch = el("i");
   swatch.style.borderTop = `2px ${{ setpoint: "dashed", prediction: "dotted" }[pen.role] ?? "solid"} ${pen.ink}`;
-  return el("span", swatch, pen.role === "raw" ? `${label}, raw` : label, pen.readout);
+  return el("span", swatch, label, pen.readout);
 }
 
-// A fixed axis still grows for a value outside it: an excursion must never be off the chart.
-function extent(pens, rows, fixed) {
-  let [low, high] = fixed ?? [Infinity, -Infinity];
+function extent(pens, rows) {
+  let [low, high] = [Infinity, -Infinity];
   for (const row of rows) {
     for (const { column } of pens) {
       if (row[column] != null) [low, high] = [Math.min(low, row[column]), Math.max(high, row[column])];
     }
   }
   if (low > high) return [0, 1];
-  const pad = fixed ? 0 : Math.max((high - low) * 0.08, Math.abs(high) * 0.002) || 1;
+  const pad = Math.max((high - low) * 0.08, Math.abs(high) * 0.002) || 1;
   return [low - pad, high + pad];
 }
 
@@ -62,10 +62,11 @@ function draw(canvas, pens, rows, span, fixed) {
   [canvas.width, canvas.height] = [width * devicePixelRatio, height * devicePixelRatio];
   const paint = canvas.getContext("2d");
   paint.scale(devicePixelRatio, devicePixelRatio);
-  const [low, high] = extent(pens, rows, fixed);
+  const [low, high] = fixed ?? extent(pens, rows);
   const [right, bottom] = [width - MARGIN.right, height - MARGIN.bottom];
   const x = (seconds) => MARGIN.left + ((seconds - span.from) / (span.to - span.from)) * (right - MARGIN.left);
-  const y = (value) => bottom - ((value - low) / (high - low)) * (bottom - MARGIN.top);
+  // A value outside a fixed axis runs along its edge, as a recorder's pen would.
+  const y = (value) => bottom - Math.min(Math.max((value - low) / (high - low), 0), 1) * (bottom - MARGIN.top);
 
   Object.assign(paint, { font: "11px system-ui, sans-serif", textAlign: "right", textBaseline: "middle" });
   const power = 10 ** Math.floor(Math.log10((high - low) / 5));
@@ -79,7 +80,7 @@ function draw(canvas, pens, rows, span, fixed) {
     const label = x(seconds) > width - 26 ? "" : clock(seconds * 1000).slice(0, interval < 60 ? 8 : 5);
     rule(paint, [x(seconds), MARGIN.top, 1, bottom - MARGIN.top], label, x(seconds), bottom + 12);
   }
-  for (const pen of pens) trace(paint, pen, rows, span.longestStep, x, y);
+  for (const pen of [...pens].reverse()) trace(paint, pen, rows, span.longestStep, x, y);
 }
 
 function rule(paint, box, label, left, top) {

@@ -32,7 +32,7 @@ export function number(value, limits) {
   if (value == null) return "––";
   const size = limits ? Math.max(Math.abs(value), limits[1] - limits[0]) : Math.abs(value);
   if (size >= 1e7 || (size && size < 1e-3)) return value.toExponential(2);
-  if (!limits && Number.isInteger(value)) return String(value);
+  if ((!limits || size === 1) && Number.isInteger(value)) return String(value);
   const decimals = size >= 1000 ? 0 : size >= 100 ? 1 : size >= 10 ? 2 : size >= 0.1 ? 3 : 5;
   return value.toFixed(decimals).replace(/^-(?=[0.]+$)/, "");
 }

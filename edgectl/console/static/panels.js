@@ -137,11 +137,12 @@ function table(title, spec, linesOf) {
 }
 
 export function health() {
-  const spread = ({ median, p99 }) => `${number(median / 1000)} ms median, ${number(p99 / 1000)} ms p99`;
-  const replies = ({ mean_reply_ms: mean, timeouts }) => `${mean ? `replies in ${number(mean)} ms` : "working"}, ${timeouts} timeouts`;
+  const ms = (value) => `${Number(value.toPrecision(3))} ms`;
+  const spread = ({ median, p99 }) => `${ms(median / 1000)} median, ${ms(p99 / 1000)} p99`;
+  const replies = ({ mean_reply_ms: mean, timeouts }) => `${mean ? `replies in ${ms(mean)}` : "working"}, ${timeouts} timeouts`;
   return table("Devices and timing", "health", ({ status: { timing, devices, journal, run, uptime_s: uptime } }) => !timing ? [] : [
     ...Object.entries(devices).map(([name, device]) => [name, device.ok ? replies(device) : device.problem ?? "no reply yet", !device.ok]),
-    ["Cycle", `${number(timing.cycle_s * 1000)} ms, ${timing.overruns} missed`],
+    ["Cycle", `${timing.cycle_s < 1 ? ms(timing.cycle_s * 1000) : `${timing.cycle_s} s`}, ${timing.overruns} missed`],
     ["Late by", spread(timing.lateness_us)],
     ["Read to write", spread(timing.latency_us)],
     ["Journal", journal.problem ?? `${(journal.size_bytes / 1e6).toFixed(1)} MB`, journal.problem],

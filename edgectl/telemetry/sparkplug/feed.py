@@ -45,7 +45,7 @@ class SparkplugFeed(Feed):
     def saved(self) -> dict[str, Any]:
         return super().saved() | {"birth_number": self._birth_number}
 
-    def describe(self, controller: Controller) -> None:
+    def describe(self, controller: Controller, every_s: float) -> None:
         self._metrics = Metrics(controller.describe(), self.around.settings.commands)
         self._controller = controller
         self._born = False
@@ -87,10 +87,10 @@ class SparkplugFeed(Feed):
 
     def receive(self, message: MQTTMessage) -> None:
         if message.topic != self._topic("NCMD"):
-            self._hear_host(message.payload)
+            self._hear_host(bytes(message.payload))
             return
         try:
-            self._obey(message.payload, bool(message.retain))
+            self._obey(bytes(message.payload), bool(message.retain))
         except (DecodeError, ValueError) as error:
             self.around.gate.refuse("sparkplug", None, f"it is malformed: {error}", _no_reply)
 
