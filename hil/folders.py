@@ -9,10 +9,6 @@ from pathlib import Path
 from edgectl.errors import EdgectlError
 
 
-class AlreadyServedError(EdgectlError):
-    """Another bench has the folder."""
-
-
 def bench_folder(controller_name: str) -> Path:
     """It is the same every time, so a config can name the ports in it."""
     return Path(tempfile.gettempdir()) / f"edgectl-bench-{os.getuid()}" / controller_name
@@ -31,5 +27,5 @@ def claim_folder(controller_name: str, held: ExitStack) -> Path:
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
-        raise AlreadyServedError(f"a plant is being served for {controller_name} already") from None
+        raise EdgectlError(f"a plant is being served for {controller_name} already") from None
     return folder

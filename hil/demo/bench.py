@@ -5,8 +5,10 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from edgectl.config.load import Config
+from edgectl.errors import EdgectlError
+from edgectl.runtime.lock import holding_name
 from firmware_io.schema import format_duration
-from hil.folders import AlreadyServedError, claim_folder
+from hil.folders import claim_folder
 from hil.injector import Injector
 from hil.live.children import Child
 from hil.live.embedded_broker import reserve_port, start_broker, why_no_broker
@@ -60,6 +62,8 @@ class DemoBench(WireBench):
         """Never the config's own name, whose retained topics may belong to a real controller."""
         self.name = f"demo-{self.config.controller.name[:16]}" + f"-{number}" * (number > 1)
         try:
-            return claim_folder(self.name, self.held)
-        except AlreadyServedError:
+            # Another user's demo has other folders, but shares the machine's controller names.
+            self.held.enter_context(holding_name(f"the bench of {self.name}"))
+        except EdgectlError:
             return self._claim_name(number + 1)
+        return claim_folder(self.name, self.held)

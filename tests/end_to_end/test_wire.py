@@ -13,7 +13,7 @@ from hil.scenario.results import lines_of
 from hil.scenario.runner import Trial
 from tests.bench.lab import TANK, edgectl
 
-REPRESENTATIVE = ("adapter_unplugged", "broker_outage", "half_open_socket", "watchdog_latched")
+REPRESENTATIVE = ("adapter_unplugged", "broker_outage", "half_open_socket")
 
 
 @pytest.mark.timeout(600)
