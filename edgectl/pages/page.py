@@ -1,5 +1,6 @@
 """A report, built from top to bottom and saved as one file."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from html import escape
@@ -17,6 +18,7 @@ from edgectl.saving import replacing
 
 Level = Literal["pass", "warn", "fail", "info"]
 SIGNS = {"pass": "✓", "warn": "!", "fail": "✗", "info": "i"}  # So that colour is never the only cue.
+QUANTITY = re.compile(r"([<>] )?-?[\d.,]+ (%|s|min|h|d|± \S+)")  # Text that aligns as a number.
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
 
@@ -51,6 +53,8 @@ def _shown(value: object) -> str:
 
 def _is_number(value: object) -> bool:
     value = value.text if isinstance(value, Mark) else value
+    if isinstance(value, str):
+        return bool(QUANTITY.fullmatch(value))
     return isinstance(value, Real) and not isinstance(value, bool)
 
 

@@ -107,8 +107,9 @@ class Alarms(Section):
         }
 
     def findings(self, figures: Figures) -> Iterator[Finding]:
-        rate = f"{figures['per_10_min']:.2g} in 10 minutes on average, and {figures['most_in_10_min']:,} at worst."
-        if figures["per_10_min"] > ACCEPTABLE_PER_PERIOD or figures["flooded"] >= 0.01:
+        mean, most = figures["per_10_min"], figures["most_in_10_min"]
+        rate = f"{mean:.3g} in 10 minutes on average, and {most:,} at worst."
+        if mean > ACCEPTABLE_PER_PERIOD or figures["flooded"] >= 0.01:
             yield Finding("warn", "There are more alarms than an operator can handle:", rate)
         alarms = figures["by_name"].items()
         if names := [name for name, alarm in alarms if alarm["chattering"]]:

@@ -77,7 +77,7 @@ class Batch:
         self.age_s = float(series.age_s[first])
         self.held_s = 0.0
         self.phase_s: dict[str, float] = {}
-        self.final: dict[str, float] = {}
+        self.phase_ends: dict[str, dict[str, float]] = {}  # The key signals as each phase ended.
         self.amounts: dict[str, float] = {}
         self.quality: dict[Spec, Moments] = {}
         self.profiles: dict[str, Profile] = {}
@@ -86,12 +86,13 @@ class Batch:
         step_s, held = series.stretch.step_s, series.held[rows]
         self.age_s = float(series.age_s[rows.stop - 1])
         self.held_s += series.stretch.seconds(held)
-        phases = series.phase[rows][~held]
-        for spell in spells(phases):
-            name = series.phase_names[int(phases[spell.start])]
+        running = rows.start + np.flatnonzero(~held)
+        for spell in spells(series.phase[running]):
+            last = running[spell.stop - 1]
+            name = series.phase_names[int(series.phase[last])]
+            self.phase_ends[name] = {signal: float(values[last]) for signal, values in series.signals.items()}
             self.phase_s[name] = self.phase_s.get(name, 0.0) + (spell.stop - spell.start) * step_s
         for name, values in series.signals.items():
-            self.final[name] = float(values[rows.stop - 1])
             self.profiles.setdefault(name, Profile()).add(series.age_s[rows], values[rows])
         for name, added in series.amounts.items():
             self.amounts[name] = self.amounts.get(name, 0.0) + float(added[rows].sum())
@@ -116,7 +117,7 @@ class Batch:
             "held_s": self.held_s,
             "phases_s": self.phase_s,
             "totals": self.amounts,
-            "final": self.final,
+            "phase_ends": self.phase_ends,
             "mean": {spec.name: moments.mean for spec, moments in self.quality.items()},
             "cpk": {
                 spec.name: spec.index(moments.mean, moments.sd) for spec, moments in self.quality.items()

@@ -189,8 +189,8 @@ class Capability(Section):
                 ]
                 for name, study in figures.items()
             ],
-            f"Cpk uses the spread of all samples (some call that Ppk), and {CAPABLE} counts as capable. Within hours, "
-            "the spread is pooled over single hours: the gap between the two is what slow drift costs.",
+            f"Cpk uses the spread of all samples (some call that Ppk), and {CAPABLE} counts as capable. "
+            "Within hours, the spread is pooled over single hours: the gap is what slow drift costs.",
         )
         drawn = [name for name, study in figures.items() if study["samples"]]
         for place, name in enumerate(drawn[:MOST_CHARTS]):

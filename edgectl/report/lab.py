@@ -86,8 +86,8 @@ class SoftSensors(Section):
                 yield Finding(
                     "pass" if ours < plain else "warn",
                     f"{name} {'beats' if ours < plain else 'does not beat'} the last lab result.",
-                    f"Its RMS error is {amount(ours, sensor['unit'])} against {amount(plain, sensor['unit'])}, "
-                    f"over {sensor['results']:,} results.",
+                    f"Its RMS error is {amount(ours, sensor['unit'])} against "
+                    f"{amount(plain, sensor['unit'])}, over {sensor['results']:,} results.",
                 )
 
     def draw(self, page: Page, figures: Figures) -> None:
@@ -103,8 +103,8 @@ class SoftSensors(Section):
                 "Bias now",
             ],
             [[name, *sensor.values()] for name, sensor in figures.items()],
-            "Error is what the soft sensor showed when the sample was taken, minus the lab's result. The rival is "
-            "to go by the lab result before. Results that were refused as implausible are not counted.",
+            "Error is what the soft sensor showed when the sample was taken, minus the lab's result. "
+            "The rival is to go by the lab result before. Results refused as implausible are not counted.",
         )
         drawn = [name for name, sensor in figures.items() if sensor["results"]]
         for place, name in enumerate(drawn[:MOST_CHARTS]):

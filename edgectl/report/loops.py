@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 from math import nan
-from typing import Any
 
 import numpy as np
 
 from edgectl.core.frame import AUTO, MANUAL
-from edgectl.core.signals import IGNORED, LIMITED
+from edgectl.core.signals import IGNORED, LIMITED, OBEYED
 from edgectl.pages import COLOURS, INK, Page
 from edgectl.report.oscillation import OscillationFinder
+from edgectl.core.paths import Paths
 from edgectl.report.section import (
     MOST_CHARTS,
     Figures,
@@ -29,20 +29,6 @@ from edgectl.report.tallies import Moments, TimeAxis, Trend, ratio
 NOTABLE_SHARE = 0.2
 
 
-def valves_behind(description: dict[str, Any]) -> dict[str, list[str]]:
-    """For each signal, the outputs that it can move, through any number of blocks."""
-    valves: dict[str, list[str]] = {}
-    for name, output in description["outputs"].items():
-        waiting, seen = [output["source"]], set()
-        while waiting:
-            if (signal := waiting.pop()) not in seen:
-                seen.add(signal)
-                valves.setdefault(signal, []).append(name)
-                writer = description["signals"][signal]["writer"].removeprefix("blocks.")
-                waiting += description["blocks"].get(writer, {}).get("reads", [])
-    return valves
-
-
 class Loop:
     def __init__(self, axis: TimeAxis) -> None:
         self.total_s = self.auto_s = self.control_s = self.saturated_s = self.otherwise_s = 0.0
@@ -51,15 +37,15 @@ class Loop:
         self.trends = {role: Trend(axis) for role in ("pv", "setpoint", "output")}
         self.cycle_s = nan
 
-    def add(self, stretch: Stretch, signals: dict[str, str], valves: list[str]) -> None:
-        self.signals, self.valves = signals, valves
+    def add(self, stretch: Stretch, block: str, signals: dict[str, str], paths: Paths) -> None:
+        self.signals, self.valves = signals, paths.valves_behind(signals["output"])
         self.units = {role: stretch.info(signals[role])["unit"] for role in self.trends}
         series = {role: stretch[signals[role]] for role in self.trends}
         for role, values in series.items():
             self.trends[role].add(stretch, values)
-        working = self._working(stretch)
-        in_control = (stretch.feedback(signals["output"]) >= LIMITED) & working
-        in_auto, by_others, saturated = _valve_states(stretch, valves)
+        working = _is_working(stretch, block, signals)
+        in_control = working & _is_obeyed(stretch, signals["output"], paths)
+        in_auto, by_others, saturated = _valve_states(stretch, self.valves)
         # A setpoint that tracks its own pv would make any other controller look perfect.
         by_others &= working & (stretch.feedback(signals["setpoint"]) != IGNORED)
         self.total_s += stretch.duration_s
@@ -75,11 +61,6 @@ class Loop:
             self.finder.interrupt()
         self.cycle_s = stretch.setup.cycle_s
         self.finder.add(np.where(in_control, errors, nan), stretch.step_s)
-
-    def _working(self, stretch: Stretch) -> Mask:
-        """False while its phase has parked it, when its error means nothing."""
-        tracking = self.signals.get("tracking")
-        return stretch[tracking] == 0 if tracking else np.ones(len(stretch), bool)
 
     def figures(self) -> Figures:
         errors, swing = self.errors, self.finder.strongest()
@@ -113,6 +94,25 @@ class Loop:
             legend(above)
 
 
+def _is_working(stretch: Stretch, block: str, signals: dict[str, str]) -> Mask:
+    """False while a phase has parked it or it has handed over to a fallback, when its error means nothing."""
+    if "tracking" in signals:
+        return stretch[signals["tracking"]] == 0
+    states = stretch.info(block)["states"] if block in stretch.setup.places else ()
+    if "in control" in states:
+        return np.isin(stretch[block], [states.index("advising"), states.index("in control")])
+    return np.ones(len(stretch), bool)
+
+
+def _is_obeyed(stretch: Stretch, output: str, paths: Paths) -> Mask:
+    feedback = stretch.feedback(output)
+    limited = feedback == LIMITED
+    # An override that is not selected is told that it is limited, too.
+    for selected, places in paths.selectors_behind(output).items():
+        limited &= np.isin(stretch[selected], places)
+    return limited | (feedback == OBEYED)
+
+
 def _valve_states(stretch: Stretch, valves: list[str]) -> tuple[Mask, Mask, Mask]:
     """Whether any valve is in auto; all are in shadow or manual; all those in auto are at a limit."""
     in_auto, free, safe = np.zeros((3, len(stretch)), bool)
@@ -133,20 +133,20 @@ class Loops(Section):
         self.loops: dict[str, Loop] = {}
 
     def add(self, stretch: Stretch) -> None:
-        valves = valves_behind(stretch.description)
+        paths = Paths(stretch.description)
         found = [(block, block, signals) for block, signals in stretch.blocks_with("loop")]
         found += [
-            (f"{block}: {signals['pv']}", block, signals)
+            (f"{block} ({signals['pv']})", block, signals)
             for block, several in stretch.blocks_with("loops")
             for signals in several
         ]
         for name, block, signals in found:
             # Errors in one measurement must not be added to those in another.
             if name in self.loops and self.loops[name].signals["pv"] != signals["pv"]:
-                name = f"{block}: {signals['pv']}"
+                name = f"{block} ({signals['pv']})"
             if name not in self.loops:
                 self.loops[name] = Loop(self.axis)
-            self.loops[name].add(stretch, signals, valves.get(signals["output"], []))
+            self.loops[name].add(stretch, block, signals, paths)
 
     def figures(self) -> Figures:
         return {name: loop.figures() for name, loop in self.loops.items()}
@@ -158,9 +158,9 @@ class Loops(Section):
             yield Finding(
                 "warn",
                 f"{name} oscillates",
-                f"by ±{amount(loop['amplitude'], loop['unit'])} with a period of {duration(loop['period_s'])}, "
-                f"for {percent(loop['oscillating'])} of its time in control. Look for too much gain, a sticking "
-                "valve, or a swing of the same period upstream.",
+                f"by ±{amount(loop['amplitude'], loop['unit'])} with a period of "
+                f"{duration(loop['period_s'])}, for {percent(loop['oscillating'])} of its time in control. "
+                "Look for too much gain, a sticking valve, or a swing of the same period upstream.",
             )
         if swinging[5:]:
             yield Finding("warn", f"More loops oscillate: {listed(swinging[5:])}")
@@ -185,7 +185,7 @@ class Loops(Section):
             ],
             [_row(name, loop) for name, loop in figures.items()],
             "Error is pv minus setpoint, while the loop is in control: its valve is in auto and follows it, "
-            "and no phase has parked it.",
+            "no phase has parked it and no selector has passed it over.",
         )
         self._draw_benefit(page, figures)
         worst_first = sorted(figures, key=lambda name: -_trouble(figures[name]))

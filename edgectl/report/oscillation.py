@@ -20,6 +20,7 @@ COARSER_BY = 4
 SCALES = 9
 LEAST_CORRELATION = 0.5
 LEAST_FILLED = 0.9
+MEAN = np.full(COARSER_BY, 1 / COARSER_BY)
 RAMP = np.linspace(-1, 1, WINDOW) / np.linalg.norm(np.linspace(-1, 1, WINDOW))
 
 
@@ -67,11 +68,11 @@ class OscillationFinder:
             if not whole:
                 return
             scale.judge(samples[:whole].reshape(-1, WINDOW), step_s)
-            errors = sum(samples[start:whole:COARSER_BY] for start in range(COARSER_BY)) / COARSER_BY  # type: ignore[assignment]
+            errors = samples[:whole].reshape(-1, COARSER_BY) @ MEAN
             step_s *= COARSER_BY
 
     def strongest(self) -> Oscillation:
-        """Of the scales, the one whose swings hold the most energy: a fast swing leaves a faint slow alias."""
+        """At the scale whose swings hold the most energy, since a fast swing leaves a faint slow alias."""
         scale = max(self.scales, key=lambda scale: scale.amplitudes**2 / (scale.swinging_s or 1))
         if not scale.swinging_s:
             return Oscillation(ratio(0, self.scales[0].judged_s))

@@ -111,12 +111,12 @@ class Shadow(Section):
                 for name, output in figures.items()
             ],
             f"Agreeing: within {percent(AGREEING_SHARE_OF_RANGE)} of the output's range. The plant never "
-            "answered to the proposals, so this shows what edgectl would have done next, not how that would have ended.",
+            "answered to the proposals, so this shows what edgectl would have done next, not the outcome.",
         )
         if tracking := [name for name, output in figures.items() if output["only_tracks"]]:
             page.note(
-                f"The proposals for {listed(tracking)} only repeat the valve's position, as a PID's do so that it "
-                "takes over without a bump. Their agreement is no evidence."
+                f"The proposals for {listed(tracking)} only repeat the valve's position, as a PID's do "
+                "so that it takes over without a bump. Their agreement is no evidence."
             )
         drawn = [name for name, output in figures.items() if output["compared_s"] and name not in tracking]
         for place, name in enumerate(drawn[:MOST_CHARTS]):

@@ -61,7 +61,7 @@ class Moments:
 
 
 class Placement(NamedTuple):
-    """Where the cycles of a stretch fall in a trend: the first cycle of each spell in one bin, and that bin."""
+    """Where a stretch falls in a trend: the first cycle of each spell in one bin, and that bin."""
 
     starts: NDArray[np.intp]
     bins: NDArray[np.intp]

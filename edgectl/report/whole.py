@@ -33,7 +33,7 @@ class Report:
             *(Loops(axis), Valves(axis), Shadow(axis), Batches(axis, specs), Capability(axis, specs)),
             *(SoftSensors(axis), alarms, Filters(axis), Inputs(axis), coverage),
         ]
-        # A reading of 1e300 from a broken sensor makes its own figures infinite, and that is no fault of ours.
+        # A reading of 1e300 from a broken sensor makes its own figures infinite, and harms no others.
         with np.errstate(all="ignore"):
             for stretch in stretches(reader.chunks(from_s=span.from_s, to_s=span.to_s)):
                 for section in self.sections:

@@ -249,6 +249,8 @@ class Simulation:
         """With the faults gone, an operator who asks for auto gets it, and the plant settles."""
         self.world.calm_down()
         for cycle in range(RECOVERY_CYCLES):
+            # Whoever has a valve in shadow must not hold the tank at its interlock.
+            self.world.registers |= {one.valve.name: 40.0 for one in self.watches if one.mode == "shadow"}
             if cycle in (100, 150):
                 for valve in self.design.valves:
                     self.send("mode", {valve.name: "auto"})

@@ -1,0 +1,211 @@
+"""The journal's cost to the loop, and the speed of export, replay and report."""
+
+import json
+import os
+import sqlite3
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from benchmarks.table import show
+from edgectl.config.load import parse_config
+from edgectl.config.source import ConfigSource
+from edgectl.core.controller import Controller
+from edgectl.core.frame import Frame, Result
+from edgectl.journal.chunks import compress
+from edgectl.journal.reader import Reader
+from edgectl.journal.writer import Journal
+from edgectl.runtime.realtime import SWITCH_INTERVAL_S
+from firmware_io.quality import GOOD, WRITTEN
+
+PACED_CYCLES, PERIOD_S = 1200, 0.002
+RECORDED_CYCLES = 8192
+DAY_S = 86400
+
+HEAD = """
+[controller]
+name = "benchmark"
+cycle = "1s"
+[devices.rio]
+url = "modbus+tcp://127.0.0.1:5020"
+[blocks.batch]
+kind = "sequence"
+auto_start = true
+repeat = true
+phases = [{ name = "fill", min_time = "1000s" }, { name = "boil", min_time = "3095s" }]
+[blocks.quality]
+kind = "statistics"
+input = "tag0"
+lower_spec = 48
+upper_spec = 52
+[alarms.high]
+signal = "tag0"
+high = 51.4
+"""
+INPUT = '[inputs.tag{0}]\ndevice = "rio"\nregister = "input:{0}"\nscale = 0.01\nvalid = [0, 100]\n'
+LOOP = """
+[blocks.loop{0}]
+kind = "pid"
+pv = "tag{0}"
+setpoint = 50.0
+gain = 2.0
+integral_time = "60s"
+action = "reverse"
+[outputs.valve{0}]
+device = "rio"
+register = "holding:{0}"
+scale = 0.01
+source = "loop{0}"
+limits = [0, 100]
+safe = 0
+start = "auto"
+"""
+# What an engineer would do without `edgectl report`: far fewer figures, and no chart.
+PANDAS_REPORT = """
+import sys, pandas
+table = pandas.read_csv(sys.argv[1], parse_dates=["time"])
+for number in range(8):
+    error = table[f"tag{number}"] - table[f"loop{number}.setpoint"]
+    valve = table[f"valve{number}"]
+    print(error.abs().mean(), error.std(), valve.diff().abs().sum(), valve.isin([0, 100]).mean())
+print(table.groupby("batch.batch").tag0.agg(["mean", "std"]))
+"""
+Recorder = Callable[[Frame, Result], object]
+
+
+class Plant:
+    """Eight loops among noisy 16-bit readings."""
+
+    def __init__(self, tags: int) -> None:
+        tables = [*map(INPUT.format, range(tags)), *map(LOOP.format, range(8))]
+        self.controller = Controller(parse_config(ConfigSource(HEAD + "".join(tables))))
+        self.frame = self.controller.new_frame()
+        self.frame.quality[:] = bytes([GOOD]) * (tags + 8)
+        self.frame.output_status[:] = bytes([WRITTEN]) * 8
+        self.values, self.sampled_s = np.frombuffer(self.frame.values), np.frombuffer(self.frame.sampled_s)
+        self.values[:] = 50.0
+        self.tags, self.random = tags, np.random.default_rng(1)
+
+    def step(self) -> Result:
+        frame = self.frame
+        frame.cycle += 1
+        frame.time_s, frame.wall_s = frame.cycle, 1.8e9 + frame.cycle
+        self.values[: self.tags] = 0.01 * np.rint(self.random.normal(5000, 50, self.tags))
+        self.sampled_s[:] = frame.time_s
+        result = self.controller.step(frame)
+        self.values[self.tags :] = np.nan_to_num(np.round(result.demands, 2), nan=50.0)
+        return result
+
+    def journal(self, folder: Path) -> Journal:
+        journal = Journal(folder, self.controller.config.journal, 1)
+        journal.begin(self.controller, "start")
+        return journal
+
+
+def paced(plant: Plant, record: Recorder) -> list[float]:
+    """In µs: `record` at the median and at p99, and lateness of the next cycle at p99."""
+    costs_s, lateness_s = [], []
+    for _ in range(PACED_CYCLES):
+        result = plant.step()
+        began_s = time.perf_counter()
+        record(plant.frame, result)
+        costs_s.append(time.perf_counter() - began_s)
+        due_s = time.perf_counter() + PERIOD_S
+        time.sleep(PERIOD_S)
+        lateness_s.append(time.perf_counter() - due_s)
+    return [
+        1e6 * float(value) for value in (*np.percentile(costs_s, [50, 99]), np.percentile(lateness_s, 99))
+    ]
+
+
+def recording(tags: int) -> list[list[object]]:
+    with TemporaryDirectory() as name, (Path(name) / "log.jsonl").open("w") as log:
+        plant = Plant(tags)
+        names = list(plant.controller.table.indices)
+        with closing(plant.journal(Path(name))) as journal:
+            ours = paced(plant, journal.record)
+        size_bytes = (Path(name) / "journal.sqlite").stat().st_size
+
+        def json_line(frame: Frame, result: Result) -> None:
+            print(json.dumps(dict(zip(names, result.values, strict=True))), file=log, flush=True)
+
+        plain = paced(plant, json_line)
+        return [
+            [tags, "journal", *ours, size_bytes // PACED_CYCLES],
+            [tags, "a JSON line of the values", *plain, log.tell() // PACED_CYCLES],
+            [tags, "nothing", *paced(plant, lambda frame, result: None), 0],
+        ]
+
+
+def lengthen(folder: Path, days: int) -> None:
+    """Repeat the recorded cycles and events with later times, which is much quicker than running them."""
+    chunks = list(Reader(folder).chunks(until=(1, RECORDED_CYCLES)))
+    with closing(sqlite3.connect(folder / "journal.sqlite")) as connection, connection:
+        [(last, events)] = connection.execute(
+            "SELECT max(last_cycle), (SELECT max(seq) FROM events) FROM chunks"
+        )
+        for shift in range(last, days * DAY_S, RECORDED_CYCLES):
+            for chunk in chunks:
+                numbers = chunk.numbers.copy()
+                numbers[[0, 2, 3]] += shift
+                row = (*numbers[0, [0, -1]].astype(int).tolist(), *numbers[3, [0, -1]].tolist())
+                results = compress(numbers.tobytes() + chunk.flags.tobytes())
+                connection.execute("INSERT INTO chunks VALUES (1, ?, ?, 1, ?, ?, ?, NULL)", (*row, results))
+            events += connection.execute(
+                "INSERT INTO events SELECT run, seq + ?1, cycle + ?2, time_s + ?2, wall_s + ?2, "
+                "kind, name, state, message, priority FROM events WHERE cycle <= ?3",
+                (events, shift, RECORDED_CYCLES),
+            ).rowcount
+
+
+def timed(*arguments: object) -> list[float]:
+    """A Python process's seconds by the clock and of CPU, and its peak memory in MiB."""
+    began_s = time.perf_counter()
+    command = [sys.executable, *map(str, arguments)]
+    child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, child.returncode, usage = os.wait4(child.pid, 0)
+    if child.returncode:
+        raise SystemExit(f"{command} failed")
+    return [time.perf_counter() - began_s, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024]
+
+
+def reading(folder: Path) -> list[list[object]]:
+    plant, table = Plant(32), folder / "table.csv"
+    with closing(plant.journal(folder)) as journal:
+        for _ in range(RECORDED_CYCLES):
+            journal.record(plant.frame, plant.step())
+
+    def edgectl(verb: str, *options: object) -> list[float]:
+        return timed("-m", "edgectl", verb, "none.toml", "--state-dir", folder, *options)
+
+    rows: list[list[object]] = [["replay", f"{RECORDED_CYCLES:,} cycles", *edgectl("replay")]]
+    lengthen(folder, 3)
+    rows += [
+        ["export", "3 days", *edgectl("export", "-o", table)],
+        ["report", "3 days", *edgectl("report", "-o", folder / "report.html")],
+        ["pandas, on the export", "3 days", *timed("-c", PANDAS_REPORT, table)],
+    ]
+    lengthen(folder, 31)
+    return [*rows, ["report", "31 days", *edgectl("report", "-o", folder / "report.html")]]
+
+
+def main() -> None:
+    sys.setswitchinterval(SWITCH_INTERVAL_S)
+    with TemporaryDirectory() as name:
+        # First, while this process is small: a child's peak memory starts from its parent's.
+        rows = reading(Path(name))
+    show(
+        "Reading: 32 inputs and 8 loops at a 1 s cycle", ["Job", "Span", "Seconds", "CPU s", "Peak MiB"], rows
+    )
+    header = ["Inputs", "Recorder", "Median µs", "p99 µs", "Next cycle late, p99 µs", "Bytes a cycle"]
+    show("Recording, with 2 ms between cycles", header, [*recording(100), *recording(1000)])
+
+
+if __name__ == "__main__":
+    main()
