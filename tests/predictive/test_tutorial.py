@@ -1,4 +1,4 @@
-"""The files and commands of docs/adaptive-control.md, against the real daemon with its plant in virtual time."""
+"""The files and commands of docs/adaptive-control.md, against the real daemon in virtual time."""
 
 import csv
 import os
@@ -13,7 +13,6 @@ from unittest.mock import Mock
 import numpy as np
 
 from edgectl.cli.main import main
-from edgectl.core.frame import Result
 from edgectl.runtime.clock import Clock
 from edgectl.runtime.daemon import Daemon
 from firmware_io.schema import parse_duration
@@ -33,28 +32,25 @@ class NeverLate(Clock):
 
 
 class VirtualDaemon(Daemon):
-    """Stands in for `hil serve` and `run`. It idles along, so that it answers commands, until told to hurry."""
+    """Stands in for `hil serve` and `run`. It idles along, answering commands, until told to hurry."""
 
     def __init__(self, plant_name, config):
         super().__init__(config, config.with_suffix(".state"), clock=NeverLate())
         self.bench = VirtualBench(find_plant(plant_name)(seed=1), config)
         self.hurry_until_s = 0.0
-        self.valves = []
 
     def make_scanner(self, config):
         bench, frame = self.bench, self.bench.frame
         scanner = Mock(["warm_up", "close"], **{key: getattr(frame, key) for key in frame.__slots__[:4]})
 
         def scan(deadline, stamp_s):
+            if self.result:
+                bench.field.write(self.result)
+                bench.process.step()
             frame.time_s = stamp_s
             bench.field.read()
 
-        def write(demands, modes, deadline):
-            bench.field.write(Result(frame.values, frame.quality, demands, modes))
-            bench.process.step()
-            self.valves.append(bench.plant.demand.array.copy())
-
-        scanner.scan, scanner.write, scanner.idle = scan, write, lambda until: True
+        scanner.scan, scanner.write, scanner.idle = scan, lambda *demands: None, lambda until: True
         scanner.take_changes, scanner.health = list, dict
         return scanner
 
@@ -95,7 +91,7 @@ def follow(pool):
                     while daemon.bench.time_s < daemon.hurry_until_s:
                         assert not running.done(), running.exception()
                         time.sleep(0.01)
-                    stored = len(daemon.valves)
+                    stored = daemon.frame.cycle
                     while daemon.journal.health()["stored_cycles"] < stored:
                         time.sleep(0.01)
                 case ["edgectl", *arguments]:
@@ -121,3 +117,4 @@ def test_the_tutorial_leads_from_pid_to_predictive_control(tmp_path, monkeypatch
     assert table.values[table.indices["mpc"]] == 3
     assert np.abs(daemon.bench.plant.truth.array - [54, 50]).max() < 0.3
     assert not daemon.controller.alarms.summary()
+    assert not main(["replay", "mixer.toml"], standalone_mode=False)

@@ -343,7 +343,8 @@ class ElmMpc(Block):
             {"pv": each.settings.pv, "signal": infos[each.predicted].name, "horizon_s": horizon_s}
             for each in self.controlled
         ]
-        return {"loops": loops, "predictions": predictions, "period_s": self.period_s}
+        fallbacks = {infos[valve.output].name: infos[valve.fallback].name for valve in self.valves.values()}
+        return {"loops": loops, "predictions": predictions, "fallbacks": fallbacks, "period_s": self.period_s}
 
 
 def _places(wanted: dict[str, str], signals: list[str], kind: str) -> list[int]:

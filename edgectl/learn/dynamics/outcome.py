@@ -80,6 +80,12 @@ class DynamicsFit(SeriesFit):
             f"  {row['valve']} on {row['output']}: {row['gain']:+.3g} ± {row['error']:.2g}"
             for row in self._gain_rows()
         ]
+        lines.append("RMS errors on held-out rows:")
+        lines += [
+            "  {}: free run {rmse:.3g} (spread of the data {sd:.3g}); over the horizon {horizon_rmse:.3g} "
+            "(linear fit {linear_horizon_rmse:.3g}, if nothing moved {standstill_rmse:.3g})".format(name, **scores)
+            for name, scores in self.card.scores.items()
+        ]
         lines.append("PI settings, for each pair as a loop of its own:")
         return lines + [f"  {each.output} by {each.valve}: {each.as_toml()}" for each in self.tunings]
 
