@@ -31,9 +31,11 @@ class Devices:
 
 
 @contextmanager
-def devices(count, tags, delay_s):
+def devices(count, tags, delay_s, rows=None):
+    """Each read of the first tag moves on to the next of `rows`, by default waves."""
+    rows = readings(FRAMES, tags, 1) if rows is None else rows
     ours, theirs = multiprocessing.Pipe()
-    process = multiprocessing.get_context("spawn").Process(target=Server, args=(theirs, count, tags, delay_s))
+    process = multiprocessing.get_context("spawn").Process(target=Server, args=(theirs, count, rows, delay_s))
     process.start()
     try:
         yield Devices(ours)
@@ -43,9 +45,10 @@ def devices(count, tags, delay_s):
 
 
 class Server:
-    def __init__(self, pipe, count, tags, delay_s):
+    def __init__(self, pipe, count, rows, delay_s):
         self.pipe, self.delay_s = pipe, delay_s
-        self.frames = [row.astype(">f4").tobytes() for row in readings(FRAMES, tags, 1)]
+        self.frames = [row.astype(">f4").tobytes() for row in rows]
+        self.row = 0
         self.listeners = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
         self.first_port = self.listeners[0].getsockname()[1]
         self.clients, self.replies = {}, []
@@ -91,10 +94,12 @@ class Server:
     def answer(self, request, port, now_s):
         address, count = int.from_bytes(request[8:10]), int.from_bytes(request[10:12])
         if request[7] == 4 and address == 0 and port == self.first_port:
-            self.cycles, self.sampled_s = self.cycles + 1, now_s
+            self.cycles, self.sampled_s, self.row = self.cycles + 1, now_s, (self.row + 1) % len(self.frames)
         if request[7] in (3, 4):
-            data = self.frames[self.cycles % FRAMES][2 * address : 2 * (address + count)]
+            data = self.frames[self.row][2 * address : 2 * (address + count)]
             body = request[6:8] + bytes([2 * count]) + (data if request[7] == 4 else bytes(2 * count))
+        elif request[7] == 1:
+            body = request[6:8] + bytes([1, 0])
         else:
             body = request[6:12]
         return request[:4] + len(body).to_bytes(2) + body

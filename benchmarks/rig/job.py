@@ -5,7 +5,6 @@ import os
 
 import numpy as np
 import onnx
-import pandas as pd
 from onnx import helper, numpy_helper
 
 from benchmarks.rig.devices import readings
@@ -37,8 +36,8 @@ def write_job(folder, ports, tags, cycle_s, broker_port, controls=True, controll
 
 
 def control(folder, tags):
-    history = pd.DataFrame(readings(3000, tags, 1)[:, : len(FILTERED)], columns=FILTERED)
-    train(Filter(), Table(history)).save(folder / "filter.npz")
+    history = dict(zip(FILTERED, readings(3000, tags, 1).T, strict=False))
+    train(Filter(), Table.from_arrays(history)).save(folder / "filter.npz")
     parts = [
         '[blocks.clean]\nkind = "elm_filter"\nmodel = "filter.npz"',
         '[blocks.b3]\nkind = "pid"\npv = "clean.t0"\nsetpoint = 50\ngain = 1\n'

@@ -1,3 +1,4 @@
+import gc
 import signal
 from pathlib import Path
 
@@ -12,6 +13,7 @@ def command(config_path: Path, state_dir: Path | None) -> None:
     """Run the controller. SIGTERM or Ctrl-C writes the safe values and stops it; SIGHUP reloads."""
     # Until the daemon takes it over: a reload this early has nothing to do, and must not kill.
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    gc.disable()  # Loading makes little garbage but many collections. The daemon turns it on again.
     from edgectl.runtime.daemon import Daemon
     from edgectl.runtime.logs import configure_logs
 

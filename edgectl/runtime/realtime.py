@@ -19,6 +19,7 @@ def settle() -> None:
     ctypes.CDLL(None).prctl(PR_SET_TIMERSLACK, 1, 0, 0, 0)
     sys.setswitchinterval(SWITCH_INTERVAL_S)
     gc.freeze()
+    gc.enable()
 
 
 def apply(settings: ControllerSettings) -> dict[str, Any]:

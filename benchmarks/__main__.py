@@ -1,0 +1,28 @@
+"""`python -m benchmarks [TOPIC...]` runs each benchmark in a process of its own, the cycle's first."""
+
+import os
+import platform
+import subprocess
+import sys
+from pathlib import Path
+
+FIRST = ["cycle", "tags", "lateness", "fast_pan"]
+
+
+def topics():
+    files = sorted(Path(__file__).parent.glob("[!_]*.py"))
+    runnable = [file.stem for file in files if '__name__ == "__main__"' in file.read_text()]
+    return list(dict.fromkeys([*FIRST, *runnable]))
+
+
+def main():
+    print(f"# {os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}", flush=True)
+    chosen = sys.argv[1:] or topics()
+    failed = [
+        topic for topic in chosen if subprocess.run([sys.executable, "-m", f"benchmarks.{topic}"]).returncode
+    ]
+    sys.exit(f"failed: {', '.join(failed)}" if failed else 0)
+
+
+if __name__ == "__main__":
+    main()

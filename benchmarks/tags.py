@@ -1,0 +1,55 @@
+"""CPU to poll and publish 1,000 tags, beside the plain script and modpoll. edgectl also journals them."""
+
+import sys
+from pathlib import Path
+
+from benchmarks.rig.contenders import commands, compare, workplace
+from benchmarks.rig.devices import devices
+from benchmarks.rig.job import write_job
+from benchmarks.rig.plain import TAGS_PER_READ
+from benchmarks.table import show
+
+MODPOLL = Path(sys.prefix) / "peers/modpoll/bin/modpoll"
+
+
+def modpoll(folder, tags, cycle_s, port, broker_port):
+    lines = ["device,d0,1"]
+    for tag in range(tags):
+        if tag % TAGS_PER_READ == 0:
+            lines.append(f"poll,input_register,{2 * tag},{2 * min(TAGS_PER_READ, tags - tag)},BE_BE")
+        lines.append(f"ref,t{tag},{2 * tag},float32,r")
+    (folder / "modpoll.csv").write_text("\n".join(lines))
+    options = f"--tcp 127.0.0.1 --tcp-port {port} --mqtt-host 127.0.0.1 --mqtt-port {broker_port}"
+    return [
+        MODPOLL,
+        "-f",
+        folder / "modpoll.csv",
+        "-d",
+        "-r",
+        str(cycle_s),
+        "--interval",
+        "0",
+        *options.split(),
+    ]
+
+
+def main():
+    rows = []
+    for tags, cycle_s, duration_s in ((1_000, 0.1, 5.0), (10_000, 0.5, 8.0)):
+        with workplace() as (folder, broker), devices(1, tags, 0.0) as field:
+            write_job(folder, field.ports, tags, cycle_s, broker.port, controls=False)
+            contenders = commands(folder) | {
+                "modpoll": modpoll(folder, tags, cycle_s, *field.ports, broker.port)
+            }
+            del contenders["I/O alone"]
+            figures = compare(contenders, field, duration_s, rounds=2)
+        ours = figures["edgectl"].cpu_us
+        rows += [
+            [tags, name, one.cpu_us / tags, one.cpu_us / ours, one.memory_mib, one.start_s]
+            for name, one in figures.items()
+        ]
+    show("Polled and published", ["Tags", "", "CPU ms per 1,000", "Times edgectl's", "MiB", "Start s"], rows)
+
+
+if __name__ == "__main__":
+    main()
