@@ -59,7 +59,7 @@ def _serve(pipe, troubles):
 
 
 def _answer(client, trouble, registers):
-    """Whether the connection stays open. A flapping device answers, falls silent, answers and hangs up in turn."""
+    """Whether the connection stays open."""
     if trouble == "flapping":
         trouble = ("healthy", "silent", "healthy", "hanging up")[int(time.monotonic() / FLAP_S) % 4]
     with suppress(ConnectionError):

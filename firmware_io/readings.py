@@ -131,7 +131,8 @@ class Readings:
         from firmware_io.kernel import publish
 
         return partial(
-            publish,
+            # These arrays never change their types, and checking them took 9 µs of the call's 21 when cold.
+            publish.get_overload(publish.signatures[0]),
             np.frombuffer(self.raw, np.uint8),
             np.frombuffer(self.blocks).reshape(-1, BLOCK_COLUMNS),
             np.frombuffer(self._layout, np.int32).reshape(self._rows, -1),

@@ -76,7 +76,7 @@ class Scanner:
         self._warmed_at: float | None = None
         self._jitter_s = cycle_s / 4
         self._build(by_device(devices, inputs), by_device(devices, outputs))
-        self._publish = self._readings.publisher(self.values, self.quality, self.sampled_s)
+        self._publish_inputs = self._readings.publisher(self.values, self.quality, self.sampled_s)
 
     def _build(
         self, inputs: dict[str, Numbered[InputSettings]], outputs: dict[str, Numbered[OutputPoint]]
@@ -137,7 +137,7 @@ class Scanner:
         old.close()
 
     def _take_readings(self, old: "Scanner", devices: dict[str, Device]) -> None:
-        old._publish(old._poller.stamp_s)
+        old._publish_inputs(old._poller.stamp_s)
         old_places = {name: place for place, name in enumerate(old._inputs)}
         old_dated_s, dated_s = old._readings.dates_s(), {}
         for place, (name, point) in enumerate(self._inputs.items()):
@@ -187,13 +187,19 @@ class Scanner:
         poller.stamp_s = stamp_s
         for link in self._links:
             link.begin(now, stamp_s)
-        if not awaited:
+        if awaited:
+            # This runs while the devices are at work, and leaves the caches warm for when they answer.
+            self._publish(stamp_s)
+        else:
             poller.serve(now, now)
         while awaited:
             now = poller.serve(now, deadline, True)
             if now >= deadline:
                 self._stop_waiting(deadline - began)
         self._publish(stamp_s)
+
+    def _publish(self, stamp_s: float) -> None:
+        self._publish_inputs(stamp_s)
         if self.output_status:
             outputs, slots = self._outputs, self._output_slots
             self.values[slots] = outputs.values
@@ -224,7 +230,6 @@ class Scanner:
         It returns once the writes are on their way; `idle` collects the acknowledgements.
         """
         outputs, stamp_s = self._outputs, self._poller.stamp_s
-        outputs.demands = demands[:]
         demanded = bytes(map(isfinite, demands))
         if demanded != outputs.demanded:
             outputs.replan(demanded)
@@ -238,6 +243,7 @@ class Scanner:
                 link.advance(now)
                 if link.writes and link.is_prompt():
                     unsent.append(link)
+        outputs.demands = demands[:]
         if armed != self._armed:
             self._arm(bytes(armed))
         if unsent:

@@ -15,7 +15,7 @@ _GROUPED = {
 }
 _SPACED_THOUSANDS = re.compile(r"(?<=\d)[ \u00a0\u202f'’](?=\d{3}(?!\d))")
 # Ways to part the items of a list. The later ones can also be part of a number.
-_SEPARATORS = (r"\s*(?:;|\||\.{2,3}|…|~|\bto\b)\s*", r",\s+", r"(?<=\d)\s*[-–]\s*", r"\s+", ",")
+_SEPARATORS = (r"\s*(?:;|\||\.{2,3}|…|~|\bto\b)\s*", r",\s+", r"(?<=\d)(?:[-–]\s*|\s+[-–]\s+)", r"\s+", ",")
 _ENDS = ("low", "high")
 
 
