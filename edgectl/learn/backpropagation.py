@@ -12,23 +12,22 @@ from edgectl.learn.table import Floats
 
 @dataclass(frozen=True)
 class Perceptron:
-    """Features of unit spread to scaled targets, through tanh or ReLU units and perhaps a linear path."""
+    """Features of unit spread to scaled targets, through tanh or ReLU units."""
 
     inputs: int
     hidden: int
     outputs: int
     relu: bool = False
-    linear_path: bool = False
 
     def start(self, z: Floats, rng: np.random.Generator) -> Floats:
         """Parameters to begin from."""
         first = np.vstack(random_layer(z[:4000], self.hidden, rng))
-        last = np.zeros((self.inputs * self.linear_path + self.hidden + 1, self.outputs))
-        last[-1 - self.hidden : -1] = rng.normal(0, 0.3 / np.sqrt(self.hidden), (self.hidden, self.outputs))
+        last = np.zeros((self.hidden + 1, self.outputs))
+        last[:-1] = rng.normal(0, 0.3 / np.sqrt(self.hidden), (self.hidden, self.outputs))
         return np.concatenate([first.ravel(), last.ravel()])
 
     def parts(self, parameters: Floats) -> tuple[Layer, Floats]:
-        """Views: the hidden layer, and the weights on [features (with a linear path), hidden units, 1]."""
+        """Views: the hidden layer, and the weights on [hidden units, 1]."""
         cut = (self.inputs + 1) * self.hidden
         first = parameters[:cut].reshape(-1, self.hidden)
         return Layer(first[:-1], first[-1]), parameters[cut:].reshape(-1, self.outputs)
@@ -38,19 +37,20 @@ class Perceptron:
 
     def predict(self, parameters: Floats, z: Floats) -> Floats:
         layer, last = self.parts(parameters)
-        return self._output(last, z, self.units(layer, z))
-
-    def _output(self, last: Floats, z: Floats, units: Floats) -> Floats:
-        result = units @ last[-1 - self.hidden : -1] + last[-1]
-        return result + z @ last[: self.inputs] if self.linear_path else result
+        return self.units(layer, z) @ last[:-1] + last[-1]
 
     def train(self, parameters: Floats, z: Floats, y: Floats, decay: float, iterations: int) -> Floats:
         """Minimises the mean squared error plus `decay` times the squared weights."""
+        # Lags of one input are nearly the same column, which makes a long, narrow valley. The search runs
+        # on whitened features, with the decay restated for them, so the minimum stays where it is.
+        variances, axes = np.linalg.eigh(z.T @ z / len(z))
+        spreads = np.sqrt(np.maximum(variances, 0) + 10 * decay + 1e-4)
         # Single precision halves the time, and its noise is far below any plant's.
-        z32, y32 = z.astype(np.float32), y.astype(np.float32)
+        z32, y32 = (z @ (axes / spreads)).astype(np.float32), y.astype(np.float32)
         decays = np.full(len(parameters), decay)
         layer, last = self.parts(decays)
         layer.bias[:] = last[-1] = 0
+        layer.weights[:] /= spreads[:, None] ** 2
 
         def loss(point: Floats) -> tuple[float, Floats]:
             squares, slope = self._squares(point.astype(np.float32), z32, y32)
@@ -58,8 +58,16 @@ class Perceptron:
             # The logarithm makes the stopping rule relative, however small the error gets.
             return float(np.log(total)), 2 * (slope / len(z) + decays * point) / total
 
-        options = {"maxiter": iterations, "maxfun": 2 * iterations, "ftol": 1e-6, "maxcor": 15}
-        return minimize(loss, parameters, jac=True, method="L-BFGS-B", options=options).x
+        options = {"maxiter": iterations, "maxfun": 2 * iterations, "ftol": 1e-6, "maxcor": 8}
+        start = self._turned(parameters, (axes * spreads).T)
+        found = minimize(loss, start, jac=True, method="L-BFGS-B", options=options).x
+        return self._turned(found, axes / spreads)
+
+    def _turned(self, parameters: Floats, matrix: Floats) -> Floats:
+        turned = parameters.copy()
+        weights = self.parts(turned)[0].weights
+        weights[:] = matrix @ weights
+        return turned
 
     def _squares(self, parameters: Floats, z: Floats, y: Floats) -> tuple[float, Floats]:
         """The sum of squared errors, and half its gradient."""
@@ -69,13 +77,11 @@ class Perceptron:
         for part in chunks(len(z), 2048):
             rows = z[part]
             units = self.units(layer, rows)
-            errors = self._output(last, rows, units) - y[part]
+            errors = units @ last[:-1] + last[-1] - y[part]
             squares += float(np.vdot(errors, errors))
-            last_slope[-1 - self.hidden : -1] += units.T @ errors
+            last_slope[:-1] += units.T @ errors
             last_slope[-1] += errors.sum(axis=0)
-            if self.linear_path:
-                last_slope[: self.inputs] += rows.T @ errors
-            back = np.dot(errors, last[-1 - self.hidden : -1].T)
+            back = np.dot(errors, last[:-1].T)
             back *= (units > 0) if self.relu else 1 - units * units
             weights_slope += rows.T @ back
             bias_slope += np.ones(len(rows), back.dtype) @ back

@@ -8,7 +8,7 @@ import numpy as np
 from edgectl.errors import InputError
 from edgectl.learn.layers import Layer
 from edgectl.learn.samples import Samples, Term, design, evenly
-from edgectl.learn.table import Floats
+from edgectl.learn.table import Floats, Indices
 
 MAX_FEATURES = 2000
 SCALING_ROWS = 100_000
@@ -49,11 +49,11 @@ class Features:
         scaled = (design(x, self.terms) - self.mean) / self.spread
         return scaled if self.basis is None else scaled @ self.basis
 
-    def through(self, basis: Floats) -> "Features":
-        """Combinations of these features."""
-        return Features(
-            self.terms, self.mean, self.spread, basis if self.basis is None else self.basis @ basis
-        )
+    def places(self) -> tuple[Indices, Floats]:
+        """Each feature's input, and its lag: for a smoothed one, the lag that weighs most."""
+        own = range(len(self.terms)) if self.basis is None else self.basis.argmax(axis=0)
+        terms = [self.terms[place] for place in own]
+        return np.array([term.input for term in terms]), np.array([term.lag for term in terms], float)
 
     def folded(self, weights: Floats, bias: Floats | float = 0.0) -> Layer:
         """The weights and bias that do to design(x) what these do to the features."""

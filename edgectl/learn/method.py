@@ -143,7 +143,8 @@ class PredictorMethod(Method):
 
     classifies: ClassVar[bool] = False
 
-    def default_lags(self, table: Table) -> int:
+    def default_lags(self, table: Table, job: Job) -> int:
+        """Where --lags is not given. It must not look at the rows that will score the model."""
         return 0
 
     def fit(self, samples: Samples, job: Job) -> Fit:

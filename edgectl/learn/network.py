@@ -77,6 +77,16 @@ class Network:
             matrix = graph.op(self.activation, graph.affine(matrix, *layer))
         return str(result) if self.output is None else graph.op("Gemm", matrix, self.output, result)
 
+    def after(self, first: Layer) -> Self:
+        """The same network on what `first` takes, which is applied with no activation."""
+        hidden = [
+            Layer(first.weights @ weights, first.bias @ weights + bias) for weights, bias in self.hidden[:1]
+        ]
+        network = replace(self, hidden=(*hidden, *self.hidden[1:]))
+        if self.linear is None:
+            return network
+        return replace(network, linear=first.weights @ self.linear, bias=first.bias @ self.linear + self.bias)
+
     def times(self, share: float) -> Self:
         linear, output = (None if part is None else part * share for part in (self.linear, self.output))
         return replace(self, linear=linear, bias=self.bias * share, output=output)

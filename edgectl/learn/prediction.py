@@ -1,6 +1,6 @@
 """Running a saved model over a table, row by row, with the code that the daemon runs."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from edgectl.errors import InputError
-from edgectl.learn.sampling import SAME_PERIOD, held, resampled, sample_rows
-from edgectl.learn.table import Column, Floats, Indices, Table
+from edgectl.learn.samples import chunks
+from edgectl.learn.sampling import held, is_faster, resampled, sample_rows
+from edgectl.learn.table import Column, Floats, Progress, Table
 from edgectl.models.card import Card, Variable
 from edgectl.models.predictor import Predictor
 from edgectl.models.store import StoredModel, read_model
@@ -21,7 +22,7 @@ def predict(
     *,
     inputs: Sequence[str] | None = None,
     hold_s: float | None = None,
-    progress: Callable[[str, float], None] = lambda doing, done: None,
+    progress: Progress = lambda doing, done: None,
 ) -> Table:
     """A table with the same rows and a column for each output, NaN where there is no result.
 
@@ -34,21 +35,13 @@ def predict(
         names = list(inputs or table.columns)
         predictor = Predictor(stored.content, len(names))
         _check_count(names, predictor.inputs)
-        return replace(
-            table, columns=_by_name(_step_through(predictor, table, table.matrix(names), progress))
-        )
+        columns = _run_onnx(predictor, table, table.matrix(names), progress)
+        return replace(table, columns=_by_name(columns))
     table = _with_inputs(table, card, inputs, hold_s)
-    sampled, latest = _at_model_period(table, card, needed=bool(card.lags) or not stored.is_onnx)
     if stored.is_onnx:
-        columns = _step_through(Predictor(stored.content), sampled, sampled.matrix(card.inputs), progress)
+        columns = _run_onnx(Predictor(stored.content), table, table.matrix(card.inputs), progress)
     else:
-        columns = _run_series(stored, card, sampled)
-    if latest is not None:
-        # As in the daemon, a result stands until the next sample, but not while an input is missing.
-        usable = np.isfinite(table.matrix(card.inputs)).all(axis=1) | (not stored.is_onnx)
-        columns = [
-            replace(column, values=np.where(usable, column.values[latest], np.nan)) for column in columns
-        ]
+        columns = _run_series(stored, card, table)
     return replace(table, columns=_by_name(columns)).noting(*_input_notes(table, card.inputs))
 
 
@@ -73,56 +66,58 @@ def _with_inputs(table: Table, card: Card, names: Sequence[str] | None, hold_s: 
         )
     if table.batch_column is None and card.batch_column in table.columns:
         table = replace(table, batch_column=card.batch_column)
-    return held(table, card.input_names, hold_s)
+    return held(table, card.input_names, hold_s or card.hold_s)
 
 
-def _at_model_period(table: Table, card: Card, needed: bool) -> tuple[Table, Indices | None]:
-    """The rows that the model samples and, if those are not all, the latest of them for each row."""
-    period_s = card.sample_period_s
-    if not needed or period_s is None:
-        return table, None
-    sampled = resampled(table, period_s)
-    if table.times_s is None or not table.period_s or period_s / table.period_s - 1 <= SAME_PERIOD:
-        return sampled, None
-    return sampled, sample_rows(table, period_s)[1]
-
-
-def _step_through(
-    predictor: Predictor, table: Table, matrix: Floats, progress: Callable[[str, float], None]
-) -> list[Column]:
-    results = np.full((len(table), len(predictor.outputs)), np.nan)
-    rows = np.flatnonzero(np.isfinite(matrix).all(axis=1))
-    periods = np.diff(np.cumsum(table.steps)[rows], prepend=0)
-    for start in range(0, len(rows), 10_000):
-        progress("Predicting", start / len(rows))
-        part = slice(start, start + 10_000)
+def _run_onnx(predictor: Predictor, table: Table, matrix: Floats, progress: Progress) -> list[Column]:
+    """As in the daemon, a result stands until the next sample, but not while an input is missing."""
+    complete = np.isfinite(matrix).all(axis=1)
+    if predictor.lags and predictor.period_s and is_faster(table, predictor.period_s):
+        rows, periods, latest = sample_rows(table, predictor.period_s, complete)
+    else:
+        rows, latest = np.flatnonzero(complete), np.cumsum(complete) - 1
+        paced = (
+            replace(table, period_s=predictor.period_s) if predictor.lags and predictor.period_s else table
+        )
+        periods = np.diff(np.cumsum(paced.steps)[rows], prepend=0)
+    results = np.full((len(rows) + 1, len(predictor.outputs)), np.nan)
+    for part in chunks(len(rows), 10_000):
+        progress("Predicting", part.start / len(rows))
         try:
             outputs = list(map(predictor.step, matrix[rows[part]].tolist(), periods[part].tolist()))
         except Exception as error:  # onnxruntime's errors share no narrower base.
             raise InputError(f"the model fails on this data: {error}") from None
         if ready := [place for place, output in enumerate(outputs) if output is not None]:
-            results[rows[part][ready]] = [outputs[place] for place in ready]
+            results[part][ready] = [outputs[place] for place in ready]
     results[~np.isfinite(results)] = np.nan
-    return [
-        Column(output.name, values, output.unit, output.categories)
-        for output, values in zip(predictor.outputs, results.T, strict=True)
-    ]
+    by_output = zip(predictor.outputs, results[np.where(complete, latest, -1)].T, strict=True)
+    return [Column(output.name, values, output.unit, output.categories) for output, values in by_output]
 
 
 def _run_series(stored: StoredModel, card: Card, table: Table) -> list[Column]:
     from edgectl.learn.method import SeriesMethod, find_method
 
-    method = find_method(card.method)
+    method, period_s = find_method(card.method), card.sample_period_s
     if not issubclass(method, SeriesMethod):
         raise InputError(f"an .npz file cannot hold a model of 'train {card.method}'")
-    found = method.run(stored, table)
-    return [Column(name, values) for name, values in found.items()] if isinstance(found, Mapping) else found
+    found = method.run(stored, resampled(table, period_s) if period_s else table)
+    columns = (
+        [Column(name, values) for name, values in found.items()] if isinstance(found, Mapping) else found
+    )
+    if not period_s or not is_faster(table, period_s):
+        return columns
+    latest = sample_rows(table, period_s)[2]
+    return [replace(column, values=column.values[latest]) for column in columns]
 
 
 def _input_notes(table: Table, inputs: Sequence[Variable]) -> list[str]:
     notes = []
     for variable in inputs:
         column = table[variable.name]
+        if column.unit and variable.unit and column.unit.casefold() != variable.unit.casefold():
+            notes.append(
+                f"{variable.name} is in {column.unit} here, and the model learned it in {variable.unit}."
+            )
         values = column.coded_as(variable)
         if unknown := int((np.isfinite(column.values) & np.isnan(values)).sum()):
             notes.append(

@@ -96,6 +96,9 @@ class Preparation(Settings):
                 continue
             reason = self._unfit(table, column, categories)
             (reasons.setdefault(reason, []) if reason else inputs).append(name)
+        if patchy := _patchy(held(table, inputs, self.hold_s), inputs, taken) if self.max_missing < 1 else []:
+            reasons["being empty in many rows that are otherwise whole"] = patchy
+            inputs = [name for name in inputs if name not in patchy]
         return inputs, [
             f"Not used as inputs, {reason}: {listed(names)}." for reason, names in reasons.items()
         ]
@@ -122,6 +125,23 @@ class Preparation(Settings):
         ):
             return "being row counters"
         return None
+
+
+def _patchy(table: Table, inputs: Sequence[str], needed: Sequence[str]) -> list[str]:
+    """The emptiest inputs, as few as must go for half the rows to be whole. Their gaps add up."""
+    wanted = np.logical_and.reduce(
+        [np.ones(len(table), bool), *(np.isfinite(table[name].values) for name in needed)]
+    )
+    known = {name: np.isfinite(table[name].values)[wanted] for name in inputs}
+    fullest_first = sorted(inputs, key=lambda name: -known[name].sum())
+    whole, patchy = np.ones(wanted.sum(), bool), []
+    for name in fullest_first:
+        # Rare, scattered faults are no one column's doing.
+        if (whole & known[name]).sum() < min(0.5 * known[fullest_first[0]].sum(), 0.9 * whole.sum()):
+            patchy.append(name)
+        else:
+            whole &= known[name]
+    return patchy
 
 
 def _without(table: Table, rows: Mask, why: str) -> Table:

@@ -106,7 +106,8 @@ def _data(page: Page, trained: "Trained") -> None:
             if each.name in table.columns
         ),
     )
-    page.note("The daemon raises an alarm when an input leaves its training range.")
+    if trained.samples is not None:
+        page.note("The daemon raises an alarm when an input leaves its training range.")
     names = [
         each.name for each in (*targets, *card.inputs) if not each.categories and each.name in table.columns
     ]

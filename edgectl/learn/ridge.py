@@ -1,6 +1,6 @@
 """Ridge regression from sums of products, so that rows are read once however many fits are tried."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Self
@@ -74,13 +74,25 @@ class Moments:
 
     def validation_error(self, fit: Callable[[Floats], Floats]) -> Floats:
         """The mean squared error on each block of the weights that `fit` finds from the other blocks' sums."""
-        total, size = self.total, self.count + 1
-        squares = np.zeros(())
-        for block in self.blocks:
-            weights = fit(total - block)
-            misfit = block[:size, :size] @ weights - 2 * block[:size, size:]
-            squares = squares + (weights * misfit).sum(axis=(-2, -1)) + np.trace(block[size:, size:])
+        total = self.total
+        squares = np.sum([self.squares(block, fit(total - block)) for block in self.blocks], axis=0)
         return np.maximum(squares / self.rows, 1e-15)
+
+    def squares(self, block: Floats, weights: Floats) -> Floats:
+        """The sum of squared errors on one block, for one set of weights or a stack of them."""
+        size = self.count + 1
+        misfit = block[:size, :size] @ weights - 2 * block[:size, size:]
+        return (weights * misfit).sum(axis=(-2, -1)) + np.trace(block[size:, size:])
+
+    def paths(self, bases: Sequence[Floats | None] = ()) -> Floats:
+        """A `path` with each block left out, and last the one on all; each within its own basis, if given."""
+        total = self.total
+        sums = [*(total - block for block in self.blocks), total]
+        return np.array(list(map(self.path, sums, bases or [None] * len(sums))))
+
+    def path_errors(self, paths: Floats) -> Floats:
+        """For each penalty, the mean squared error of `paths` on the blocks that they left out."""
+        return np.maximum(np.sum(list(map(self.squares, self.blocks, paths)), axis=0) / self.rows, 1e-15)
 
     def best_penalty(self) -> int:
         """The place in PENALTIES of the one that validates best."""

@@ -7,34 +7,47 @@ import numpy as np
 import pandas as pd
 
 from edgectl.errors import InputError
-from edgectl.learn.table import Floats, Indices, Table
+from edgectl.learn.table import BREAK, Floats, Indices, Mask, Table
 from firmware_io.schema import format_duration
 
 # Periods within this share of each other are the same period.
 SAME_PERIOD = 0.02
 
 
-def sample_rows(table: Table, period_s: float) -> tuple[Indices, Indices]:
-    """The rows that a block with this period would sample, and for every row the latest of those."""
+def sample_rows(
+    table: Table, period_s: float, complete: Mask | None = None
+) -> tuple[Indices, Indices, Indices]:
+    """The rows that a block with this period would sample, the periods that pass before each, and for every
+    row the latest sample. As in the daemon, a sample that is due waits for a `complete` row."""
     assert table.times_s is not None
-    starts = table.steps > max(4, 4 * period_s / (table.period_s or period_s))
-    origins_s = table.times_s[starts][np.cumsum(starts) - 1]
+    rows = np.arange(len(table)) if complete is None else np.flatnonzero(complete)
+    runs = np.cumsum(table.steps > max(4, 4 * period_s / (table.period_s or period_s)))[rows]
+    starts, times_s = np.diff(runs, prepend=0) > 0, table.times_s[rows]
+    origins_s = times_s[starts][np.cumsum(starts) - 1]
     # Jitter must not push a row that is on time into the period before.
-    slots = np.floor((table.times_s - origins_s + 0.45 * min(table.period_s or 0, period_s)) / period_s)
-    is_sample = starts | (np.diff(slots, prepend=-1) != 0)
-    return np.flatnonzero(is_sample), np.cumsum(is_sample) - 1
+    slots = np.floor((times_s - origins_s + 0.45 * min(table.period_s or 0, period_s)) / period_s)
+    periods = np.where(starts, BREAK, np.diff(slots, prepend=-1)).astype(np.intp)
+    sampled = rows[periods > 0]
+    return sampled, periods[periods > 0], np.searchsorted(sampled, np.arange(len(table)), "right") - 1
 
 
-def resampled(table: Table, period_s: float) -> Table:
-    """One row a period, as the daemon would sample. A sparse column's readings move to the row before them."""
+def is_faster(table: Table, period_s: float) -> bool:
+    """Whether the rows come more often than this. Less often is an error: samples cannot be made up."""
     if table.times_s is None or table.period_s is None or abs(period_s / table.period_s - 1) <= SAME_PERIOD:
-        return replace(table, period_s=period_s)
+        return False
     if period_s < table.period_s:
         raise InputError(
             f"the rows are {format_duration(table.period_s)} apart, which is too slow for a sample period of "
             f"{format_duration(period_s)}"
         )
-    rows, latest = sample_rows(table, period_s)
+    return True
+
+
+def resampled(table: Table, period_s: float) -> Table:
+    """One row a period, as the daemon would sample. A sparse column's readings move to the row before them."""
+    if not is_faster(table, period_s):
+        return replace(table, period_s=period_s)
+    rows, _, latest = sample_rows(table, period_s)
     sparse = []
     for column in table.columns.values():
         known = np.flatnonzero(np.isfinite(column.values))
@@ -78,7 +91,7 @@ def held(table: Table, inputs: Sequence[str], hold_s: float | None = None) -> Ta
 def _own_interval(positions: Indices, irregular: bool) -> int:
     """Rows from one reading to the next; 1 for a column that is merely missing now and then."""
     intervals = np.diff(positions)
-    intervals = intervals[intervals < 1 << 30]
+    intervals = intervals[intervals < BREAK]
     if len(intervals) < 3 or np.mean(intervals == 1) > (0.8 if irregular else 0.2):
         return 1
     return int(np.quantile(intervals, 0.95 if irregular else 0.5, method="lower"))

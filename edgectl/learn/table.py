@@ -1,7 +1,7 @@
 """A data file once it is read: columns of numbers, in time order, with its gaps and batches known."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property
@@ -17,7 +17,10 @@ from edgectl.models.window import MAX_MISSED
 Floats = NDArray[np.float64]
 Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
+# Told what is being done now, and how far along that is from 0 to 1.
+Progress = Callable[[str, float], None]
 
+BREAK = 1 << 30  # In place of a count of periods, at a batch boundary or where time runs back.
 UNIT_IN_NAME = re.compile(r"[(\[（]([^()\[\]（）]*)[)\]）]$")
 
 
@@ -163,10 +166,10 @@ class Table:
         if self.times_s is not None and self.period_s:
             # Rounding down up to 0.75 keeps a late sample from counting as a missed one.
             periods = np.diff(self.times_s) / self.period_s
-            steps[1:] = np.where(periods < 0, 1 << 30, np.clip(np.floor(periods + 0.25), 1, 1 << 30))
+            steps[1:] = np.where(periods < 0, BREAK, np.clip(np.floor(periods + 0.25), 1, BREAK))
         elif self.row_numbers is not None:
             steps[1:] = np.diff(self.row_numbers)
-        steps[self.batch_starts] = 1 << 30
+        steps[self.batch_starts] = BREAK
         return steps
 
     def runs(self, names: Sequence[str] = ()) -> list[Indices]:

@@ -192,7 +192,7 @@ def _train_predictor(
 ) -> Trained:
     earlier = job.earlier.card if job.earlier else None
     inputs = earlier.inputs if earlier else table.variables(job.inputs)
-    layout = Layout(inputs, method.default_lags(table) if job.lags is None else job.lags)
+    layout = Layout(inputs, method.default_lags(table, job) if job.lags is None else job.lags)
     if layout.width > MAX_WINDOW:
         raise InputError(
             f"{len(inputs)} inputs at {layout.lags} lags are over {MAX_WINDOW:,} numbers: use fewer, or a longer --period"
@@ -217,7 +217,9 @@ def _train_predictor(
         clean, used = cleaned(None)
         fit = method.refit(fit, used, job) if evaluations else method.fit(used, job)
     clean = clean.noting(*_sample_notes(table, samples, bool(evaluations)))
-    card = _card(method, fit, used, clean, evaluations, earlier)
+    card = _card(method, fit, used, clean, evaluations, earlier).model_copy(
+        update={"hold_s": preparation.hold_s}
+    )
     return Trained(_checked_onnx(fit, card, used), card, fit, clean, evaluations, used)
 
 

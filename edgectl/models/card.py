@@ -51,6 +51,8 @@ class Card(_Record):
     sample_period_s: float | None = Field(None, gt=0)
     # The column whose changes ended a batch in training, so that `predict` splits at the same places.
     batch_column: str | None = None
+    # The --hold of its training, which `predict` applies too.
+    hold_s: float | None = Field(None, gt=0)
     training_rows: int = 0
     # By target: "rmse", "mae", "r2", "accuracy" ... on rows that the scored fit never saw.
     scores: dict[str, dict[str, float | None]] = Field(default_factory=dict)

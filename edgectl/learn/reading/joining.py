@@ -7,7 +7,7 @@ import numpy as np
 
 from edgectl.errors import InputError
 from edgectl.learn.reading.cells import MAX_CELLS
-from edgectl.learn.table import Column, Floats, Indices, Table, listed, usual_period_s
+from edgectl.learn.table import BREAK, Column, Floats, Indices, Table, listed, usual_period_s
 
 # Stamps within this share of a period belong to one scan.
 SKEW = 0.3
@@ -50,7 +50,7 @@ def stacked(tables: Sequence[Table]) -> Table:
         return replace(whole, times_s=np.concatenate([table.times_s for table in tables]))
     # Nothing says that one file goes on where the last one ended.
     files = np.repeat(np.arange(len(tables)), list(map(len, tables)))
-    return replace(whole, row_numbers=np.arange(len(files)) + (files << 30))
+    return replace(whole, row_numbers=np.arange(len(files)) + files * BREAK)
 
 
 def _stacked_column(name: str, tables: Sequence[Table]) -> Column:

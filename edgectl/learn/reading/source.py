@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from charset_normalizer import from_bytes
+import chardet
 
 from edgectl.errors import InputError
 from edgectl.learn.read_options import ReadOptions
@@ -20,7 +20,18 @@ HEAD_ROWS, HEAD_BYTES = 250, 1 << 20
 WORKBOOK_MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 # In order of precedence: commas and spaces also turn up within numbers and times.
 SEPARATORS = "\t;|, "
-ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "gb18030", "cp1252", "cp1251", "cp932"]
+ENCODINGS = [
+    "utf-8",
+    "utf-8-sig",
+    "utf-16",
+    "utf-16-le",
+    "utf-16-be",
+    "gb18030",
+    "big5",
+    "cp932",
+    "cp1252",
+    "cp1251",
+]
 
 Row = list[str]
 
@@ -48,6 +59,8 @@ def open_sources(path: Path, options: ReadOptions) -> list[Source]:
     content, notes = _as_utf8(content, options.encoding)
     if b"\r" in content:
         content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    if b"\0" in content[:HEAD_BYTES]:
+        raise InputError("it is not CSV, TSV or xlsx; if it is text, name its encoding with --encoding")
     if not content or content.isspace():
         raise InputError("it is empty")
     return [Source(content, options.separator or _separator(_head_lines(content)), notes=notes)]
@@ -71,10 +84,10 @@ def _encoding(content: bytes) -> str:
     # Rows of digits say nothing about the encoding, and would drown the few lines that do.
     lines = (line for line in io.BytesIO(content) if not line.isascii())
     telling = content[:4096] if b"\0" in content[:100] else b"".join(islice(lines, 200))
-    match = from_bytes(telling, cp_isolation=ENCODINGS, threshold=1.0).best()
-    if match is None or "\0" in str(match):
+    found = chardet.detect(telling, include_encodings=ENCODINGS)["encoding"]
+    if found is None:
         raise InputError("it is not CSV, TSV or xlsx; if it is text, name its encoding with --encoding")
-    return match.encoding
+    return found.lower()
 
 
 def _head_lines(content: bytes) -> list[str]:
@@ -126,7 +139,10 @@ def _sheets(content: bytes, wanted: tuple[str, ...]) -> list[Source]:
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         if unknown := set(wanted) - set(book.sheet_names):
             raise InputError(f"it has no sheet {min(unknown)!r}, only {', '.join(book.sheet_names)}")
-        sheets = {name: book.get_sheet_by_name(name).to_python(False) for name in wanted or book.sheet_names}
+        sheets = {
+            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(False)
+            for name in wanted or book.sheet_names
+        }
     except CalamineError as error:
         raise InputError(f"it is not a workbook that can be opened: {error}") from None
     sheets = {name: rows for name, rows in sheets.items() if rows}

@@ -1,0 +1,42 @@
+"""How much each candidate counts, and where the blend's level is now."""
+
+import numpy as np
+from scipy.optimize import nnls
+
+from edgectl.learn.auto.problem import Problem
+from edgectl.learn.table import Floats
+
+# A smaller share is not worth its time in every cycle.
+LEAST_SHARE = 0.04
+# The latest errors, over about this share of the record, are expected to last in part.
+RECENT_SHARE, LASTING = 0.15, 0.6
+STRETCHES = 10
+
+
+def blend_shares(problem: Problem, held_out: Floats) -> Floats:
+    """Each block of time has one vote, so that one upset cannot decide. The shares sum to one."""
+    errors = held_out - problem.y[:, None]
+    shares = np.mean([_shares(errors[block]) for block in problem.blocks], axis=0)
+    shares[shares < LEAST_SHARE] = 0
+    return shares / shares.sum()
+
+
+def _shares(errors: Floats) -> Floats:
+    """The mix with the least error, held towards an even one among the candidates that come close to the best."""
+    products = errors.T @ errors + 1e-30 * np.eye(errors.shape[1])
+    products /= products.diagonal().min()
+    root = np.linalg.cholesky(products + np.diag(np.minimum(products.diagonal(), 1e20) ** 3))
+    shares = nnls(root.T, np.linalg.solve(root, np.ones(len(root))))[0]
+    return shares / shares.sum()
+
+
+def recent_level(errors: Floats) -> float:
+    """What to add to a model whose errors these are, in time order. Zero unless they drift beyond chance."""
+    if len(errors) < 5 * STRETCHES:
+        return 0.0
+    drift = np.mean([stretch.mean() ** 2 for stretch in np.array_split(errors, STRETCHES)])
+    by_chance = 2 * errors.var() * STRETCHES / len(errors)
+    if drift <= by_chance:
+        return 0.0
+    weights = np.exp(np.arange(-len(errors), 0) / (RECENT_SHARE * len(errors)))
+    return float(LASTING * (1 - by_chance / drift) * np.average(errors, weights=weights))
