@@ -44,6 +44,15 @@ class Boiling(Daemon):
         super().rest()
 
 
+class Unskipping(Clock):
+    """Missed slots are counted, but leave the controller's time in step with the recording."""
+
+    def begin_cycle(self, frame):
+        now_s = super().begin_cycle(frame)
+        frame.time_s = frame.cycle * self.cycle_s
+        return now_s
+
+
 def empty_loop(period_s, duration_s):
     clock, frame, missed = Clock(), Frame.empty(0, 0), 0
     clock.start(period_s, 0.0)
@@ -67,7 +76,9 @@ def overrides(config, port, broker):
 def daemon_run(path, config, strike, period_s, duration_s):
     with workplace() as (folder, broker), devices(1, strike.shape[1], 0.0, strike) as field:
         speed = config.controller.cycle_s / period_s
-        daemon = Boiling(path, folder / "state", speed, overrides=overrides(config, *field.ports, broker))
+        daemon = Boiling(
+            path, folder / "state", clock=Unskipping(speed), overrides=overrides(config, *field.ports, broker)
+        )
         daemon.rows, daemon.duration_s = len(strike), duration_s
         daemon.restart = [
             Command("set", {"strike.command": word}, "benchmark") for word in ("abort", "start")

@@ -17,6 +17,10 @@ from edgectl.config.schema import NAMED, SINGLE, shipped_blocks
 from edgectl.core.block import BlockSettings
 from edgectl.telemetry.payloads import BY_TOPIC
 from firmware_io.schema import format_duration
+from hil.live.bench_file import BenchFile
+from hil.playback import Playback
+from hil.scenario.format import Scenario
+from hil.transfer import TransferSettings
 
 FOLDER = Path(__file__).parent / "reference"
 NOTE = "Generated from the code by `make docs`."
@@ -110,6 +114,13 @@ def pages() -> dict[str, str]:
         "payloads.md": [
             f"# MQTT payloads\n\n{NOTE} `edgectl schema TOPIC` prints each as a JSON Schema.",
             *(section(topic, model) for topic, model in BY_TOPIC.items()),
+        ],
+        "bench.md": [
+            f"# Bench reference\n\n{NOTE} See [The bench](../bench.md) for examples.",
+            section("Scenario", Scenario),
+            section("Bench file", BenchFile),
+            section("Transfer-function plant", TransferSettings),
+            section("Playback options", Playback.Options),
         ],
         "commands.md": [
             f"# Commands\n\n{NOTE} Exit status: 0 done, 1 it ran and failed, 2 wrong usage, config or file.",

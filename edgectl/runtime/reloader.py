@@ -1,5 +1,6 @@
 """Reloading: a new controller is built beside the running one, then swapped in whole or not at all."""
 
+import gc
 import threading
 from functools import partial
 from typing import TYPE_CHECKING
@@ -41,6 +42,8 @@ class Reloader:
 
     def _build(self) -> None:
         daemon = self._daemon
+        # The daemon allocates too little for a full collection ever to come, so old controllers would pile up.
+        gc.collect()
         try:
             new = prepare(daemon.config_path, daemon.overrides)
             same_field = _field_settings(new.config) == _field_settings(daemon.controller.config)

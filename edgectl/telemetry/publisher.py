@@ -24,6 +24,8 @@ from edgectl.telemetry.settings import MqttSettings
 FILE_NAME = "mqtt.json"
 FORMAT_VERSION = 1
 BUSY_EVERY_S, IDLE_EVERY_S = 0.003, 0.05
+# A wake-up costs more than the work, so with nothing to do only a long cycle is interrupted for it.
+WAKE_AFTER_S = 0.2
 SAVE_EVERY_S = 5.0
 CLOSE_WITHIN_S = 1.0
 
@@ -50,7 +52,7 @@ class Publisher:
         self._settings: MqttSettings | None = None
         self._feeds: dict[str, Feed] = {}
         self._every_s = inf
-        self._work_due_s = self._save_due_s = 0.0
+        self._work_due_s = self._wake_s = self._save_due_s = 0.0
 
     @property
     def problem(self) -> str | None:
@@ -97,7 +99,7 @@ class Publisher:
     def work(self, due_s: float) -> float:
         """Use the time before the next cycle, and return when to be called again."""
         if (now_s := monotonic()) < self._work_due_s:
-            return self._work_due_s
+            return self._wake_s
         busy = False
         for feed in self._feeds.values():
             try:
@@ -107,7 +109,8 @@ class Publisher:
         if now_s >= self._save_due_s or self._gate.changed:
             self._save_progress()
         self._work_due_s = monotonic() + (BUSY_EVERY_S if busy else IDLE_EVERY_S)
-        return self._work_due_s
+        self._wake_s = self._work_due_s + (0.0 if busy else WAKE_AFTER_S)
+        return self._wake_s
 
     def close(self) -> None:
         deadline_s = monotonic() + CLOSE_WITHIN_S
