@@ -1,7 +1,7 @@
 """The pan's whole controller at a 2 ms and a 1 ms period, beside an empty loop.
 
-The clock is sped up, so that the filter and the predictive controller work as often, cycle for cycle, as on the
-plant. A recorded strike is played from one Modbus TCP device, because no serial line could keep up.
+The clock is sped up, so that the filter and the predictive controller work as often, cycle for cycle, as on
+the plant. A recorded strike is played from one Modbus TCP device, because no serial line could keep up.
 """
 
 import os

@@ -4,6 +4,7 @@ import click
 
 from edgectl.cli.options import controller_arguments, json_option
 from edgectl.cli.talk import ask, report
+from edgectl.errors import InputError
 
 
 @click.command("reload")
@@ -11,4 +12,4 @@ from edgectl.cli.talk import ask, report
 @json_option
 def command(config_path: Path, state_dir: Path | None, as_json: bool) -> None:
     """Swap in the changed config and models between two cycles, or change nothing and say why."""
-    report(ask(config_path, state_dir, {"verb": "reload"}), "reloaded", as_json)
+    report(ask(config_path, state_dir, {"verb": "reload"}), "reloaded", as_json, InputError)

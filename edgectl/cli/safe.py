@@ -15,13 +15,14 @@ def command(config_path: Path, state_dir: Path | None, as_json: bool) -> None:
 
     It works from the state folder alone, so CONFIG may be broken.
     """
-    from edgectl.runtime.safe import SafeReport, write_safe
+    from edgectl.runtime.safe import SafeReport, refuse_if_running, write_safe
 
     folder = state_folder(config_path, state_dir)
     report = write_safe(folder)
     if report is None:
         if not config_path.exists():
             raise InputError(f"there is no {config_path}, and no state in {folder}")
+        refuse_if_running(config_path)
         click.echo(f"nothing is armed: no controller has run from {folder}", err=as_json)
         report = SafeReport()
     if as_json:

@@ -20,11 +20,13 @@ def ask(config_path: Path, state_dir: Path | None, message: dict[str, Any]) -> d
         raise
 
 
-def report(answer: dict[str, Any], done: str, as_json: bool) -> None:
+def report(
+    answer: dict[str, Any], done: str, as_json: bool, refusal: type[EdgectlError] = EdgectlError
+) -> None:
     if as_json:
         print_json(answer)
     if not answer["ok"]:
-        raise EdgectlError(f"refused: {answer['error']}")
+        raise refusal(f"refused: {answer['error']}")
     if not as_json:
         click.echo(done)
 

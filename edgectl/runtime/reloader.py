@@ -42,7 +42,7 @@ class Reloader:
 
     def _build(self) -> None:
         daemon = self._daemon
-        # The daemon allocates too little for a full collection ever to come, so old controllers would pile up.
+        # The daemon allocates too little to set off a full collection, so old controllers would pile up.
         gc.collect()
         try:
             new = prepare(daemon.config_path, daemon.overrides)

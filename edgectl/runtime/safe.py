@@ -2,11 +2,14 @@
 
 from array import array
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from time import monotonic
 
+from edgectl.config.toml import read_toml
 from edgectl.core.frame import SHADOW
+from edgectl.errors import InputError
 from edgectl.runtime.lock import holding_folder, holding_name
 from edgectl.runtime.state_file import State, read_state
 from firmware_io.scanner import Scanner
@@ -38,6 +41,14 @@ def write_safe(state_dir: Path) -> SafeReport | None:
             return None
         with holding_name(state.name):
             return _write(state)
+
+
+def refuse_if_running(config_path: Path) -> None:
+    """With no state to name the controller, it may still be running from another state folder."""
+    with suppress(InputError, KeyError, TypeError, OSError):
+        name = read_toml(config_path)["controller"]["name"]
+        with holding_name(name):
+            pass
 
 
 def _write(state: State) -> SafeReport:

@@ -62,6 +62,7 @@ def test_the_operators_commands(station):
 def test_one_writer(station, tmp_path):
     station.start()
     assert station.cli("safe").exit_code == 1
+    assert station.cli("safe", "--state-dir", str(tmp_path / "other")).exit_code == 1
     other = subprocess.run(
         ["edgectl", "run", station.path, "--state-dir", tmp_path / "other"], capture_output=True
     )
@@ -174,7 +175,7 @@ def test_reload_is_all_or_nothing(station):
     ]:
         station.edit(old, new)
         refused = station.cli("reload")
-        assert (refused.exit_code, why in refused.stderr) == (1, True)
+        assert (refused.exit_code, why in refused.stderr) == (2, True)
         station.edit(new, old)
     assert station.rack.registers[VALVE] == 70
 
