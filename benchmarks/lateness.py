@@ -51,7 +51,7 @@ def stalled(broker):
 
 
 def owe_everything(state_dir):
-    """As if the broker had missed the last run twenty times over, so that backfill outlasts the measurement."""
+    """As if the broker had missed the last run twenty times, so that backfill outlasts the measurement."""
     progress = json.loads((state_dir / "mqtt.json").read_text())
     progress["json"]["owed"] = [[[1, 0], progress["json"]["confirmed"]]] * 20
     (state_dir / "mqtt.json").write_text(json.dumps(progress))
@@ -98,7 +98,7 @@ def main():
         with running(commands(folder)["edgectl"], field):
             time.sleep(3)
             rows["backfilling"] = watch("backfilling")
-    title = f"Wake-up lateness at a 10 ms cycle, {'SCHED_FIFO ' + str(PRIORITY) if took else 'NO real-time priority'}"
+    title = f"Wake-up lateness at a 10 ms cycle, {'with' if took else 'WITHOUT'} real-time priority"
     show(
         title, ["", "Median µs", "p99 µs", "Missed", "At the end"], [[key, *row] for key, row in rows.items()]
     )

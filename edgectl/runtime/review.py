@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from edgectl.config.load import MOST_TABLES
+from edgectl.config.problems import ConfigError
 from edgectl.errors import InputError
 from edgectl.runtime.prepared import prepare
 from edgectl.runtime.state_file import abandoned_outputs, read_state
@@ -16,6 +17,11 @@ def review(config_path: Path, state_dir: Path) -> dict[str, Any]:
     prepared = prepare(config_path)
     config = prepared.config
     loads = bus_loads(config.devices, config.inputs, config.outputs, config.controller.cycle_s)
+    overloaded = [load for load in loads if load.errors]
+    if problems := [
+        (f"devices.{one.devices[0]}", why) for one in overloaded for why in one.warnings + one.errors
+    ]:
+        raise ConfigError(problems, str(config_path))
     warnings = [warning for load in loads for warning in load.warnings]
     # The state folder is often not this user's to read, and the config is sound all the same.
     with suppress(InputError):

@@ -97,3 +97,12 @@ def test_the_schema_takes_a_shipped_config_and_refuses_a_typo():
     validator.validate(document)
     next(iter(document["blocks"].values()))["gian"] = 1
     assert not validator.is_valid(document)
+
+
+def test_a_bus_that_cannot_keep_its_inputs_fresh_fails_the_check(tmp_path):
+    slow = '[devices.slow]\nurl = "modbus+rtu:///dev/ttyUSB9?baud=1200&format=8E1"\n'
+    points = [f'[inputs.p{n}]\ndevice = "slow"\nregister = "input:{9 * n}"\n' for n in range(20)]
+    result = check(tmp_path, GOOD + slow + "".join(points))
+    assert (result.exit_code, "cannot be met" in result.stderr) == (2, True)
+    result = check(tmp_path, GOOD + slow + 'poll = "10s"\n' + "".join(points))
+    assert (result.exit_code, "load" in result.stdout) == (0, True)
