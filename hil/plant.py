@@ -178,5 +178,7 @@ class Plant:
 
     @classmethod
     def config_path(cls) -> Path:
-        """Its usual controller: the TOML file that is named after its folder."""
-        return cls.folder() / f"{cls.folder().name}.toml"
+        """Its usual controller: the only config in its folder, or else the one named after the folder."""
+        folder = cls.folder()
+        configs = [path for path in folder.glob("*.toml") if b"[controller]" in path.read_bytes()]
+        return configs[0] if len(configs) == 1 else folder / f"{folder.name}.toml"
