@@ -70,4 +70,6 @@ def _rezeroings(table: Table) -> Iterator[str]:
 
 
 def _chained(contents: list[bytes]) -> bytes:
-    return chain_models([(f"link {number}", parse_onnx(content)) for number, content in enumerate(contents, 1)])
+    return chain_models(
+        [(f"link {number}", parse_onnx(content)) for number, content in enumerate(contents, 1)]
+    )

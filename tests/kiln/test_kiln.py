@@ -14,7 +14,7 @@ from hil.virtual import VirtualBench
 MODELS = Path(models_onnx.__file__).parent / "lumber_kiln"
 
 
-@pytest.mark.parametrize(("schedule", "hours"), zip(SCHEDULES, (160, 117, 65, 58), strict=True))
+@pytest.mark.parametrize(("schedule", "hours"), list(zip(SCHEDULES, (160, 117, 65, 58), strict=True)))
 def test_each_schedule_ends_on_moisture_with_no_alarm(schedule, hours):
     charge, run = dry_charge(LumberKiln(11, schedule=schedule), WITHOUT_MODELS, [])
     assert charge.schedule == schedule
@@ -26,8 +26,13 @@ def test_each_schedule_ends_on_moisture_with_no_alarm(schedule, hours):
 def test_the_shipped_network_comes_within_three_points_of_the_best():
     random, limits = np.random.default_rng(12), np.array(GRADE_LIMITS_MM)
     boards = Boards.sawn(20_000, random, lot_spread=0.0)
-    # A fit to dried charges: dense and wet boards finish wetter.
-    final = 15 + 0.05 * (boards.density - 520) + 0.13 * (boards.green_moisture - 51) + random.normal(0, 1.6, 20_000)
+    # This stands in for 130 simulated charges: dense and wet boards finish wetter.
+    final = (
+        15
+        + 0.05 * (boards.density - 520)
+        + 0.13 * (boards.green_moisture - 51)
+        + random.normal(0, 1.6, 20_000)
+    )
     shrunk = shrinkage(final, 80)
     scans = np.column_stack([boards.green_moisture, boards.density, boards.green_warp])
     scans += random.normal(size=scans.shape) * [2, 8, 0.25, 0.25, 0.25]
@@ -67,3 +72,11 @@ def test_the_campaign_scores_the_boards_that_were_scanned():
     assert metrics.keys() == KilnCampaign.metrics.keys()
     assert metrics["grade_accuracy"] == pytest.approx(metrics["best_accuracy"], abs=0.07)
     assert metrics["yield_error"] < 0.1
+
+
+def test_fans_that_are_switched_off_by_hand_trip_the_heater():
+    bench = scanned(1)
+    assert bench.plant.valve["heater"] > 10
+    bench.panel.mode("fan", "safe")
+    bench.run(180)
+    assert bench.panel.mode_of("heater") == "safe"

@@ -50,7 +50,8 @@ def in_an_ideal_kiln(boards, schedule, final_moisture):
 
 
 @pytest.mark.parametrize(
-    ("schedule", "hours", "deviation"), [("accelerated", 117, 3.3), ("high_104", 65, 3.1), ("high_110", 58, 3.5)]
+    ("schedule", "hours", "deviation"),
+    [("accelerated", 117, 3.3), ("high_104", 65, 3.1), ("high_110", 58, 3.5)],
 )
 def test_the_faster_schedules(boards, schedule, hours, deviation):
     taken, moisture = in_an_ideal_kiln(boards, schedule, 15)
@@ -59,7 +60,8 @@ def test_the_faster_schedules(boards, schedule, hours, deviation):
 
 
 @pytest.mark.parametrize(
-    ("final", "hours", "too_wet", "shares"), [(15, 160, 0.11, [56, 20, 16, 8]), (12, 185, 0.02, [43, 22, 22, 13])]
+    ("final", "hours", "too_wet", "shares"),
+    [(15, 160, 0.11, [56, 20, 16, 8]), (12, 185, 0.02, [43, 22, 22, 13])],
 )
 def test_the_conservative_schedule_and_its_grades(boards, final, hours, too_wet, shares):
     taken, moisture = in_an_ideal_kiln(boards, "conservative", final)
@@ -84,7 +86,9 @@ def test_a_board_takes_the_grade_of_its_worst_warp():
 def test_lots_differ_but_together_have_the_law_that_the_best_guess_assumes():
     random = np.random.default_rng(2)
     lots = [Boards.sawn(20, random) for _ in range(1000)]
-    green, later = (np.log([getattr(lot, part)[:, 2] for lot in lots]) for part in ("green_warp", "drying_warp"))
+    green, later = (
+        np.log([getattr(lot, part)[:, 2] for lot in lots]) for part in ("green_warp", "drying_warp")
+    )
     assert green.mean(axis=1).std() > 0.25
     assert (green.std(), later.std()) == pytest.approx((0.7, 0.7), abs=0.02)
     assert np.corrcoef(green.ravel(), later.ravel())[0, 1] == pytest.approx(0.5, abs=0.02)

@@ -56,5 +56,7 @@ def test_ordinary_batches_raise_no_alarm():
 
 def test_every_strategy_meets_the_same_days():
     names = ["leaf.mean", "humidity.mean", "held_over"]
-    first, second = (batch_records(LeafConditioning(7, batches=3), each, names) for each in (CONVENTIONAL, {}))
+    first, second = (
+        batch_records(LeafConditioning(7, batches=3), each, names) for each in (CONVENTIONAL, {})
+    )
     assert all(np.allclose(first[name], second[name]) for name in names)

@@ -32,11 +32,15 @@ def test_all_the_water_that_is_kept_reaches_the_bin():
     line, _ = by_hand(4, 360)
     day = line.day
     dry_kg = 5000 * (1 - day.leaf_moisture / 100)
-    added_kg = 360 * (leaf.uptake(*day.room) + day.absorbency) + 5000 * leaf.condensate(day.room[0]) + 0.9 * 275
+    added_kg = (
+        360 * (leaf.uptake(*day.room) + day.absorbency) + 5000 * leaf.condensate(day.room[0]) + 0.9 * 275
+    )
     cased = leaf.moisture(dry_kg, 5000 - dry_kg + added_kg)
     assert 20 < cased < 22.5
     (batch,) = line.batches
-    assert batch.moisture == pytest.approx(cased - leaf.storage_loss(*day.cutting_room, day.storage_h), abs=0.01)
+    assert batch.moisture == pytest.approx(
+        cased - leaf.storage_loss(*day.cutting_room, day.storage_h), abs=0.01
+    )
 
 
 def test_a_drum_is_a_delay_and_a_lag():

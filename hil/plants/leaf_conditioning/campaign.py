@@ -9,7 +9,11 @@ from hil.campaign import Campaign, Knob, Metric, Outcome, Trace
 from hil.plants.leaf_conditioning.plant import LeafConditioning
 from hil.plants.leaf_conditioning.strategies import CONVENTIONAL, MASS_BALANCE, batch_records
 
-OVERRIDES: dict[str, Mapping[str, Any]] = {"conventional": CONVENTIONAL, "mass_balance": MASS_BALANCE, "learned": {}}
+OVERRIDES: dict[str, Mapping[str, Any]] = {
+    "conventional": CONVENTIONAL,
+    "mass_balance": MASS_BALANCE,
+    "learned": {},
+}
 TARGET = 21.0
 
 
@@ -37,7 +41,9 @@ class LeafCampaign(Campaign):
 
     def run(self, strategy: str, seed: int, settings: Mapping[str, Any]) -> Outcome:
         line = LeafConditioning(seed)
-        record = batch_records(line, {**OVERRIDES[strategy], **settings}, ["inlet.mean", "inlet.cpk", "water_used"])
+        record = batch_records(
+            line, {**OVERRIDES[strategy], **settings}, ["inlet.mean", "inlet.cpk", "water_used"]
+        )
         means, numbers = record["inlet.mean"], np.arange(len(record)) + 1
         metrics = {
             "inlet_sd": float(means.std(ddof=1)),

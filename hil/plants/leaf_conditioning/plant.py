@@ -174,7 +174,11 @@ class LeafConditioning(Plant):
 
     def operate(self, panel: Panel) -> None:
         """The operator enters whether the plan holds the batch over, and starts it."""
-        if "batch.state" not in panel or panel.pending or panel.state("batch.state") not in ("idle", "complete"):
+        if (
+            "batch.state" not in panel
+            or panel.pending
+            or panel.state("batch.state") not in ("idle", "complete")
+        ):
             return
         if len(self.batches) >= self.options.batches:
             self.finished = True

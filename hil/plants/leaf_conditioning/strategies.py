@@ -12,7 +12,10 @@ from hil.virtual import VirtualBench
 
 LONGEST_BATCH_S = 3 * 3600
 CONVENTIONAL = {
-    **{f"blocks.{name}": None for name in ("leaf_now", "model_dose", "expected", "model_error", "bias_share", "model_bias")},
+    **{
+        f"blocks.{name}": None
+        for name in ("leaf_now", "model_dose", "expected", "model_error", "bias_share", "model_bias")
+    },
     **dict.fromkeys(("alarms.on_last_batch", "alarms.models_off", "display")),
     "blocks.dose": {"kind": "formula", "formula": "last_batch_dose"},
 }

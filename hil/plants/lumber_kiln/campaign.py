@@ -11,8 +11,16 @@ from hil.plants.lumber_kiln.strategies import WITHOUT_MODELS, dry_charge
 from hil.recording import Recording
 
 COMMONEST_GRADE = 1
-PLOTS = {"Mean moisture, %": "plant.moisture", "Dry bulb, °C": "plant.dry_bulb", "Wet bulb, °C": "plant.wet_bulb"}
-GRADING = ("new_board", *(f"grade_{name}" for name in SCHEDULES), *(f"yield_{name}.mean" for name in SCHEDULES))
+PLOTS = {
+    "Mean moisture, %": "plant.moisture",
+    "Dry bulb, °C": "plant.dry_bulb",
+    "Wet bulb, °C": "plant.wet_bulb",
+}
+GRADING = (
+    "new_board",
+    *(f"grade_{name}" for name in SCHEDULES),
+    *(f"yield_{name}.mean" for name in SCHEDULES),
+)
 
 
 class KilnCampaign(Campaign):

@@ -46,7 +46,13 @@ CHAMBER = {
 VALVES = ("heater", "spray", "vents", "fan", "fan_reverse")
 DISTURBANCES = {"outdoor_c": 10.0, "vent_leak_percent": 0.0, "heater_share": 1.0}
 BOARD = np.dtype(
-    [("layers", float, LAYERS), ("moisture", float), ("dry_kg", float), ("diffusivity", float), ("side", float)],
+    [
+        ("layers", float, LAYERS),
+        ("moisture", float),
+        ("dry_kg", float),
+        ("diffusivity", float),
+        ("side", float),
+    ],
     align=True,
 )
 
@@ -67,7 +73,9 @@ def equilibrium_moisture(temperature_c: float, humidity: float) -> float:
     x = (0.805 + t * (7.36e-4 - 2.73e-6 * t)) * humidity
     first = (6.27 - t * (0.00938 + 3.03e-4 * t)) * x
     second = first * (1.91 + t * (0.0407 - 2.93e-4 * t)) * x
-    return 1800 / (349 + t * (1.29 + 0.0135 * t)) * (x / (1 - x) + (first + 2 * second) / (1 + first + second))
+    return (
+        1800 / (349 + t * (1.29 + 0.0135 * t)) * (x / (1 - x) + (first + 2 * second) / (1 + first + second))
+    )
 
 
 @njit(cache=True)
@@ -152,6 +160,10 @@ def advance(stack: NDArray, chamber: Floats, valves: Floats, conditions: Floats,
 
     humidity = min(vapour_kpa / saturation_pressure_kpa(dry_c), 1.0)
     chamber[0], chamber[1], chamber[2] = dry_c, wet_bulb_c(dry_c, vapour_kpa, wet_c), vapour_kpa
-    chamber[3], chamber[4], chamber[5] = equilibrium_moisture(dry_c, humidity), new_wood_c, max(hottest_c, dry_c)
+    chamber[3], chamber[4], chamber[5] = (
+        equilibrium_moisture(dry_c, humidity),
+        new_wood_c,
+        max(hottest_c, dry_c),
+    )
     chamber[6], chamber[7] = 100 * water_kg / dry_kg, dry_kg + water_kg
     chamber[8] = energy_kwh + (heater_kj + steam_kg * STEAM_KJ_KG) / 3600

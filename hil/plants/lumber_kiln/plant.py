@@ -98,7 +98,9 @@ class LumberKiln(Plant):
         self._conditions = np.zeros(len(self.disturbances))
         self._season = np.zeros(len(self.disturbances))
         self._season[0] = self.options.outdoor_swing_k * self.random("season").uniform(-1, 1)
-        self._scans = np.column_stack([self.boards.green_moisture, self.boards.density, self.boards.green_warp])
+        self._scans = np.column_stack(
+            [self.boards.green_moisture, self.boards.density, self.boards.green_warp]
+        )
         # The operator spreads the probes from light boards to heavy ones.
         self._probed = np.argsort(self.boards.density)[BOARD_COUNT // 8 :: BOARD_COUNT // 4].tolist()
         self._probe_errors = self.random("probes").normal(0.0, 7.0, len(PROBES)).tolist()
@@ -171,7 +173,10 @@ class LumberKiln(Plant):
     def _graded(self, schedule: str) -> Charge:
         moisture, limits_mm = self._moistures.copy(), np.array(self.options.grade_limits_mm)
         shrunk = shrinkage(moisture, self.truth["hottest"])
-        grades, likeliest = self.boards.grades(shrunk, limits_mm), self.boards.likeliest_grades(shrunk, limits_mm)
+        grades, likeliest = (
+            self.boards.grades(shrunk, limits_mm),
+            self.boards.likeliest_grades(shrunk, limits_mm),
+        )
         return Charge(schedule, self._drying_s / 3600, self.truth["energy"], moisture, grades, likeliest)
 
     def summary(self) -> dict[str, str]:

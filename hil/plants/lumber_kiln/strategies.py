@@ -17,7 +17,9 @@ WITHOUT_MODELS = {
 }
 
 
-def dry_charge(kiln: LumberKiln, overrides: Mapping[str, Any], record: Sequence[str]) -> tuple[Charge, Recording]:
+def dry_charge(
+    kiln: LumberKiln, overrides: Mapping[str, Any], record: Sequence[str]
+) -> tuple[Charge, Recording]:
     run = VirtualBench(kiln, overrides=overrides).run(LONGEST_S, record)
     if kiln.charge is None:
         raise EdgectlError(f"the charge of seed {kiln.seed} was not dry after {LONGEST_S // 3600} hours")
