@@ -1,6 +1,7 @@
 """What the blocks share that hold a number from a person until it is too old."""
 
 from math import inf, isnan, nan
+from typing import ClassVar
 
 from edgectl.core.block import Block, BlockSettings, Tick
 from edgectl.core.wiring import Wiring
@@ -10,7 +11,7 @@ from firmware_io.quality import GOOD, STALE
 class EnteredBlock(Block):
     """Gives the number, `NAME.age`, and `NAME.count`, which shows a new entry of the same number."""
 
-    state = ("value", "age_s", "count", "wall_s", "was_down")
+    state: ClassVar[tuple[str, ...]] = ("value", "age_s", "count", "wall_s", "was_down")
 
     def __init__(
         self,

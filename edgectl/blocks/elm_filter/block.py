@@ -49,6 +49,8 @@ class ElmFilterSettings(BlockSettings, ChannelSettings):
 class ElmFilter(Block):
     settings_type = ElmFilterSettings
     state = ("memory", "due_s", "flags")
+    due_s: float
+    flags: int
 
     def __init__(self, settings: ElmFilterSettings, wiring: Wiring) -> None:
         super().__init__(settings, wiring)

@@ -1,0 +1,1 @@
+"""The network that advises the aluminium cell's tap."""
