@@ -38,7 +38,7 @@ class LineLink(Link):
         self._asked_at: float | None = None
         self._byte_at = 0.0
         self._heard_s: float | None = None  # The controller's time at the last line.
-        self._bytes_since_line = 0
+        self._bytes_since_line = self._silences = 0
         self._listening = False
 
     def manner(self) -> object:
@@ -60,12 +60,15 @@ class LineLink(Link):
             self._heard_s = stamp_s
             self.device.timeouts += 1
             self.device.fail(self._silence_words())
-            self._reconnect_if_remote(now)
+            self._silences += 1
+            # A new connection costs a line, so a slow instrument must be given ever longer to send two.
+            if self._silences in (2, 4, 8) or self._silences % 16 == 0:
+                self._reconnect_if_remote(now)
 
     def _silence_words(self) -> str:
         if self._bytes_since_line:
             return "bytes come, but no whole line; check the baud rate, format, `start` and `terminator`"
-        cure = "`request`" if self._request else "whether it must be asked with `request`"
+        cure = "`request`" if self._request else "whether it needs `request` or a longer `poll`"
         return f"it sends nothing; check the cable, in which TX and RX may be swapped, and {cure}"
 
     def _reconnect_if_remote(self, now: float) -> None:
@@ -111,8 +114,11 @@ class LineLink(Link):
             splitter.lose_step()
         self._byte_at = now
         self._bytes_since_line += len(data)
+        was_in_step = splitter.in_step
         for line in splitter.feed(data):
             self._take(line, now)
+        if splitter.in_step and not (was_in_step or self._silences):
+            self._heard_s, self._bytes_since_line = None, 0  # The line that was dropped was a sign of life.
         if len(data) == CHUNK_BYTES:
             splitter.lose_step()  # The port's buffer was full, so bytes were lost after these.
         if self._wanted and self.usable:
@@ -135,7 +141,7 @@ class LineLink(Link):
             if numbers is None:
                 return
             self.device.answered(0.0 if self._asked_at is None else now - self._asked_at)
-        self._asked_at, self._heard_s, self._bytes_since_line = None, None, 0
+        self._asked_at, self._heard_s, self._bytes_since_line, self._silences = None, None, 0, 0
         self._block.store(self._numbers.pack(*numbers), self.poller.stamp_s)
 
     def busy_devices(self) -> list[Device]:

@@ -17,6 +17,7 @@ from firmware_io.schema import format_duration
 FIRST_PROBE_TIMEOUTS = 4
 LONGEST_PROBE_TIMEOUTS = 20
 LONGEST_PROBE_WAIT_S = 10.0
+HURRIED_RETRY_S = 0.05
 MOST_CYCLES_NOT_AWAITED = 255
 # The share of its record of overruns that a link keeps after each round in good time.
 STRIKES_KEPT = 0.9
@@ -194,7 +195,8 @@ class ModbusLink(Link):
         return request
 
     def _first_free(self, queue: deque[Request], now: float) -> Request | None:
-        passed: set[Device] = set()
+        # Where several requests may be under way, a unit that may be dead gets no more than one of them.
+        passed = {request.device for request in self.pending.values() if request.device.misses}
         for request in queue:
             device = request.device
             if device in passed:
@@ -210,9 +212,8 @@ class ModbusLink(Link):
 
     def free_at(self, request: Request) -> float:
         device = request.device
-        if self.hurried:
-            return 0.0
-        return max(request.free_at, device.free_at, self._probe_at if device.failure else 0.0)
+        free_at = max(request.free_at, device.free_at, self._probe_at if device.failure else 0.0)
+        return min(free_at, request.sent_at + HURRIED_RETRY_S) if self.hurried else free_at
 
     def forerunner(self, request: Request) -> Request | None:
         """What must be sent before it, if anything."""

@@ -4,6 +4,7 @@ from array import array
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 from math import inf, isfinite, nan
+from operator import itemgetter
 
 from firmware_io.device import Device
 from firmware_io.modbus_link import ModbusLink
@@ -30,9 +31,10 @@ class Outputs:
 
     def replan(self, demanded: bytes) -> None:
         """Other outputs have a demand than had one before."""
-        self.demanded = demanded
+        before, self.demanded = self.demanded, demanded
         for group in self.groups:
-            group.replan()
+            if group.of(demanded) != group.of(before):
+                group.replan()
         self.list_writes()
 
     def take_over(self, old: "Outputs", places: dict[int, int]) -> None:
@@ -47,7 +49,8 @@ class Outputs:
         for write in self.writes:
             if same := earlier.get(tuple(places[place] for place in write.places)):
                 write.take_over(same)
-                write.sent, write.due_s = same.acknowledged, min(same.due_s, same.dated_s + write.refresh_s)
+                write.sent = write.acknowledged = same.sent if same.sent == same.acknowledged else None
+                write.due_s = same.dated_s + write.refresh_s
 
     def list_writes(self) -> None:
         self.writes = [write for group in self.groups for write in group.writes]
@@ -76,6 +79,7 @@ class Group:
         self.places = span.places
         self.writes: list[OutputWrite] = []
         self.readback = ReadBack(self, span) if outputs.points[span.places[0]].reads_own_register else None
+        self.of = itemgetter(*span.places)
         self._apart = False
         self._is_reading = self.readback is not None
         outputs.groups.append(self)

@@ -21,8 +21,9 @@ from firmware_io.settings import DeviceSettings, InputSettings, OutputPoint
 from firmware_io.tcp_link import TcpLink
 from firmware_io.writes import Heartbeat, OutputWrite
 
-# `flush` gives up on a write when its device has been lost this often, and tries again at this interval.
+# `flush` gives up on a write when its device has been lost this often and this time has passed.
 MOST_FLUSH_FAILURES = 4
+SHORTEST_FLUSH_S = 1.0
 FLUSH_RETRY_S = 0.02
 
 # The settings that a value depends on. It survives a reload that leaves them alone.
@@ -289,8 +290,9 @@ class Scanner:
         self._arm(bytes(len(self._armed)))
         outputs.demands = demands[:]
         outputs.replan(bytes(map(isfinite, demands)))
-        for write in outputs.writes:
-            write.acknowledged, write.failures, write.was_refused, write.due_s = None, 0, False, -inf
+        for write in sorted(outputs.writes, key=attrgetter("device.in_doubt")):
+            write.link.cancel(write)
+            write.acknowledged, write.failures, write.was_refused = None, 0, False
             write.demand(demands, inf)
         for link in self._modbus_links:
             link.hurry(now)
@@ -309,10 +311,13 @@ class Scanner:
         return errors
 
     def _await_writes(self, now: float, deadline: float) -> None:
-        retry_at = now + FLUSH_RETRY_S
-        while now < deadline and (
-            unfinished := [write for write in self._outputs.writes if _has_hope(write)]
-        ):
+        retry_at, patient_until = now + FLUSH_RETRY_S, now + SHORTEST_FLUSH_S
+        while now < deadline:
+            unfinished = [
+                write for write in self._outputs.writes if not (_is_done(write) or write.was_refused)
+            ]
+            if all(write.failures >= MOST_FLUSH_FAILURES and now >= patient_until for write in unfinished):
+                return
             if now >= retry_at:
                 retry_at = now + FLUSH_RETRY_S
                 for write in sorted(unfinished, key=attrgetter("sent_at")):
@@ -351,7 +356,3 @@ class Scanner:
 
 def _is_done(write: OutputWrite) -> bool:
     return write.acknowledged == write.wanted and not write.busy
-
-
-def _has_hope(write: OutputWrite) -> bool:
-    return not (_is_done(write) or write.was_refused or write.failures >= MOST_FLUSH_FAILURES)

@@ -23,7 +23,7 @@ class Survey:
         self._time_s = nan
 
     def read_once(self) -> dict[str, Any]:
-        """The first reading of each input whose device answers, however long the others take."""
+        """A reading of each input whose device answers, however long the others take."""
         scanner, deadline = self._scanner, monotonic() + LONGEST_WAIT_S
         waiting = dict(enumerate(self._inputs))
         rows: dict[str, tuple[float, int, float]] = dict.fromkeys(self._inputs, (nan, STALE, nan))
@@ -35,7 +35,8 @@ class Survey:
                     rows[name] = self._row(place)
                     del waiting[place]
             if not waiting or monotonic() > deadline:
-                return self._result(rows)
+                latest = {name: self._row(place) for place, name in enumerate(self._inputs)}
+                return self._result(rows | {name: row for name, row in latest.items() if row[1] != STALE})
             scanner.idle(monotonic() + min(self._cycle_s, LONGEST_TURN_S))
 
     def read_for(self, duration_s: float) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """Modbus TCP, where a transaction id ties each reply to its request."""
 
+from math import inf
+
 from firmware_io.device import Device
 from firmware_io.framing import MBAP_SIZE, FramingError, split_mbap
 from firmware_io.messages import is_exception_to, mismatch_words
@@ -17,6 +19,8 @@ class TcpLink(ModbusLink):
     def __init__(self, devices: list[Device], poller: Poller) -> None:
         super().__init__(devices, poller)
         self.window = min(device.settings.max_pending for device in devices)
+        if self.window > 1 and len(devices) > 1:
+            self.hold(inf)
         self._swapped = devices[0].settings.transaction_id == "swapped"
         self._number = 0
         self._rest = b""

@@ -105,7 +105,7 @@ class OutputWrite(Write):
             raws.append(round(raw) if is_whole else raw)
         data = self._format.pack(*raws)
         self.wanted = data = self._reordered(data) if self._positions else data
-        if self.busy or (data == self.sent and not self.due_s <= soon_s):
+        if self.busy or (data == self.sent and self.due_s > soon_s):
             return
         self.link.queue_write(self)
         if self.device.failure:

@@ -222,6 +222,15 @@ def test_silence_and_unplugging(field, scheme):
     assert rig.seen["x"] == {1, 2.5}
 
 
+def test_an_instrument_behind_a_converter_is_heard_although_it_is_slower_than_stated(field):
+    peer, rig = gauge(field, "serial+tcp", timeout="250ms")
+    for _ in range(8):
+        rig.step(80)
+        peer.wire.write(b"1.5\n")
+    assert rig.seen["x"] == {1.5}
+    assert peer.wire.connections > 1
+
+
 def test_a_polled_instrument_is_asked_and_its_first_reply_counts(field):
     peer, rig = gauge(field, request="SI\r\n", poll="500ms", acknowledge="\x06")
     for number in (1, 2, 3):

@@ -143,6 +143,20 @@ def test_a_device_that_ignores_one_read_still_gives_the_others(field, scheme):
     rig.until(lambda: rig.health()["ok"])
 
 
+def test_with_two_requests_under_way_a_dead_unit_costs_its_gateway_nothing(field):
+    peer = field.peer()
+    devices = {
+        name: {"url": peer.url, "unit_id": unit, "max_pending": 2}
+        for name, unit in (("dead", 2), ("live", 1))
+    }
+    rig = field.rig(devices, X | {"x2": "input:0", "y": {"device": "live", "register": "holding:0"}})
+    rig.until_problem("no usable reply", "dead")
+    rig.until(lambda: rig.health("dead")["timeouts"] == 3)
+    while rig.health("dead")["timeouts"] < 4:
+        rig.step()
+        assert rig.quality("y") == "good"
+
+
 def test_each_input_is_read_at_its_own_period(field):
     peer, rig = field.one(
         inputs=X | {"slow": {"register": "holding:1", "poll": "250ms"}, "own": "input:9"}, poll="1s"

@@ -165,6 +165,22 @@ def test_flush_reaches_a_live_device_beside_a_dead_one(field):
     assert (errors[2], live.held(1)) == (None, 3)
 
 
+def test_flush_outlasts_a_busy_spell(field):
+    peer, rig = field.one(outputs={"valve": "holding:1"})
+    free_at = field.clock() + 0.6
+    peer.behave = lambda request, frame: frame if field.clock() > free_at else peer.exception(request, 6)
+    assert flush(field, rig, 5) == [None]
+    assert len(peer.writes) < 20
+
+
+def test_flush_writes_again_what_was_written_before_and_refreshing_goes_on(field):
+    peer, rig = field.one(outputs={"valve": "holding:1"})
+    assert flush(field, rig, 5) == flush(field, rig, 5) == [None]
+    assert len(peer.writes) == 2
+    rig.demand(valve=5)
+    rig.until(lambda: len(peer.writes) == 4)
+
+
 def test_a_withdrawn_demand_is_never_sent_and_a_newer_one_replaces_an_older(field):
     peer, rig = field.one(inputs={"level": "input:0"}, outputs={"a": "holding:1", "b": "holding:5"})
     rig.until_good()
