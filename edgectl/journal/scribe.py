@@ -194,7 +194,8 @@ class Scribe:
             self._setup, self._setup_id = setup, None
             row_bytes = setup.layout.row_bytes
             capacity = min(CHUNK_BYTES, setup.max_size_bytes // 24) // row_bytes
-            self._rows = np.empty((min(max(capacity, 1), CHUNK_ROWS), row_bytes), np.uint8)
+            shape = (min(max(capacity, 1), CHUNK_ROWS), row_bytes)
+            self._rows = self._rows if shape == self._rows.shape else np.empty(shape, np.uint8)
         data = compress(snapshot.data)
         row = (self.run, snapshot.cycle, snapshot.reason, data)
         self._open(setup).write([("INSERT OR REPLACE INTO snapshots VALUES (?, ?, ?, ?)", [row])], len(data))

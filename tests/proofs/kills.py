@@ -21,7 +21,8 @@ from edgectl.journal.reader import Reader
 from edgectl.runtime.client import request
 from edgectl.runtime.state_file import read_state
 from tests.journal.recording import edgectl, wait_until
-from tests.proofs.live import PATIENCE_S, service, serving_device
+from tests.proofs.forking import ForkingService
+from tests.proofs.live import PATIENCE_S, serving_device
 
 LEVEL, HEARTBEAT = 0, 100
 ADDRESSES = {"feed": 10, "vent": 20, "damper": 30, "spare": 40, "toggled": 50}
@@ -158,7 +159,7 @@ class Trial:
         operator = Operator(self.state_dir, self.device, self.random.random())
         operator.start()
         time.sleep(self.random.uniform(0, 1.5))
-        self.daemon.close()
+        self.daemon.kill()
         operator.join()
         wait_until(lambda: not self.device.connections)
         for name, values in self.possible.items():
@@ -183,7 +184,7 @@ class Trial:
             lambda: f"@edgectl/kills-{os.getpid()}\n" in Path("/proc/net/unix").read_text(), PATIENCE_S
         )
         time.sleep(self.random.expovariate(1 / 0.04))
-        self.daemon.close()
+        self.daemon.kill()
         wait_until(lambda: not self.device.connections)
         if read_state(self.state_dir).run > self.run:
             self.run += 1
@@ -225,7 +226,11 @@ class Trial:
 
 
 def kill_repeatedly(kills, seed, progress=lambda number: None):
-    with TemporaryDirectory() as name, serving_device() as device, service(Path(name)) as daemon:
+    with (
+        TemporaryDirectory() as name,
+        serving_device() as device,
+        closing(ForkingService(Path(name))) as daemon,
+    ):
         trial = Trial(Path(name), device, daemon, seed)
         trial.start()
         trial.stop()

@@ -79,16 +79,20 @@ class Service:
         self.listener = self.process = None
 
     def start(self, *arguments, **variables):
-        self.close()
+        self.kill()
         self.listener = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
         self.notify_path.unlink(missing_ok=True)
         self.listener.bind(str(self.notify_path))
         self.notify_path.chmod(0o666)
         self.listener.settimeout(0.1)
-        environment = {**self.environment, "NOTIFY_SOCKET": str(self.notify_path), **variables}
+        self.process = self.spawn(
+            arguments, {**self.environment, "NOTIFY_SOCKET": str(self.notify_path), **variables}
+        )
+
+    def spawn(self, arguments, environment):
         with self.log_path.open("wb") as log:
             command = [*self.program, *map(str, arguments)]
-            self.process = subprocess.Popen(command, env=environment, stdout=log, stderr=log, **self.options)
+            return subprocess.Popen(command, env=environment, stdout=log, stderr=log, **self.options)
 
     def hear(self, message):
         """Wait for a notification, and return those that came before it."""
@@ -114,6 +118,9 @@ class Service:
         return self.process.wait(PATIENCE_S)
 
     def close(self):
+        self.kill()
+
+    def kill(self):
         if self.process:
             self.process.kill()
             self.process.wait()

@@ -86,8 +86,8 @@ class Watch:
         if self.must_trip.since_s is None:
             self.grace_until_s = None
 
-    def cycle(self, seen, commands):
-        """`commands` are (verb, value, accepted), for this output."""
+    def cycle(self, seen, commands, *, closing=False):
+        """`commands` are (verb, value, accepted). The step that records a stop writes nothing."""
         valve, readings = self.valve, seen.readings
         self.latest.append((seen, *commands))
         if self.grace_until_s is None:
@@ -107,6 +107,8 @@ class Watch:
             self._require(isnan(seen.demand), "nothing is written in shadow or without a permit")
             self._require(seen.mode == self.mode, "a mode changes only for a reason")
             self.counts["cycles unarmed"] += 1
+        elif closing:
+            self._check_mode(seen)
         else:
             self._check_mode(seen)
             self._require(not abs(seen.demand) == inf, "only numbers are written")

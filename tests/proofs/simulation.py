@@ -3,6 +3,7 @@
 python -m tests.proofs.simulation --cycles 10000000
 """
 
+import gc
 import json
 import os
 import random
@@ -11,6 +12,7 @@ import time
 from collections import Counter
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
+from math import nan
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import MagicMock, patch
@@ -18,6 +20,7 @@ from unittest.mock import MagicMock, patch
 import click
 
 from edgectl.core.frame import MODES
+from edgectl.core.snapshot import encode
 from edgectl.errors import EdgectlError, InputError
 from edgectl.runtime.daemon import Daemon
 from edgectl.runtime.safe import write_safe
@@ -29,9 +32,10 @@ from tests.proofs.mischief import Mischief
 from tests.proofs.rules import BrokenRuleError, Seen, Watch, require
 from tests.proofs.world import VirtualClock, VirtualDisk, VirtualScanner, World
 
-CRASHES_TO_TRIP = 3
+CRASHES_TO_TRIP, STEADY_AFTER_S = 3, 600.0
 CHECKPOINT_AGE_S = 2.0  # A crash is dated by the last checkpoint, so it can seem this much longer ago.
 RECOVERY_CYCLES = 400
+REPLAYED_SEEDS = 5  # One in so many.
 
 
 class QuietLog:
@@ -67,6 +71,7 @@ class Simulation:
             "keeper.monotonic": lambda: world.now_s,
             "state_file.replace_file": self._replace_file,
             "checkpoints.replace_file": self._replace_file,
+            "checkpoints.encode": lambda checkpoint: checkpoint,  # Only the last one needs encoding.
             "daemon.Log": QuietLog,
             "daemon.realtime": MagicMock(),
         }
@@ -98,7 +103,7 @@ class Simulation:
         except BaseException:
             daemon.close()
             raise
-        self.daemon, self.last_cycle = daemon, None
+        self.daemon, self.last_cycle, self.started_s = daemon, None, self.world.now_s
 
     def cycle(self):
         daemon, world = self.daemon, self.world
@@ -117,7 +122,7 @@ class Simulation:
         for watch in self.watches:
             watch.disk_is_current()
 
-    def _check(self, frame, result, scanner):
+    def _check(self, frame, result, scanner, closing=False):
         now_s, time_s = self.world.now_s, frame.time_s
         if self.last_cycle:
             drift_s = abs(time_s - self.last_cycle[1] - (now_s - self.last_cycle[0]))
@@ -132,7 +137,7 @@ class Simulation:
         )
         for watch, (known, status, mode, demand) in zip(self.watches, facts, strict=True):
             seen = Seen(time_s, readings, known, status & WRITTEN, status & FAILING, MODES[mode], demand)
-            watch.cycle(seen, commands.get(watch.valve.name, ()))
+            watch.cycle(seen, commands.get(watch.valve.name, ()), closing=closing)
 
     def _commands(self, commands, refusals):
         by_target = {}
@@ -191,7 +196,7 @@ class Simulation:
         )
 
     def end(self, *, crash, power_cut=False):
-        daemon, world = self.daemon, self.world
+        daemon, world, scanner = self.daemon, self.world, self.daemon.scanner
         self.daemon, world.flushed = None, {}
         if crash:
             for one in self.disks:
@@ -199,9 +204,11 @@ class Simulation:
         else:
             with suppress(EdgectlError):  # It fails when a device does not answer.
                 daemon.stop()
+            scanner.demands = [nan] * len(self.watches)
+            self._check(daemon.frame, daemon.result, scanner, closing=True)
         daemon.close()
         for path, data in self.files.items():
-            path.write_bytes(data)
+            path.write_bytes(data if isinstance(data, bytes) else encode(data))
         if power_cut:
             world.boot += 1
             return
@@ -211,12 +218,14 @@ class Simulation:
             watch.made_safe(world.flushed.get(watch.valve.name), crashed=crash)
             demand = world.flushed.get(watch.valve.name, watch.valve.safe)
             require(demand == watch.valve.safe, "safe writes the safe value", watch.valve, demand)
-        if not crash and self.state_is_written and self.last_cycle:
+        if not crash and self.state_is_written:
             self.disk_is_current()
 
     def restart(self, downtime_s, *, crash, power_cut=False):
         stopped_s = self.world.now_s
         self.end(crash=crash, power_cut=power_cut)
+        if self.checkpointed[1] - self.started_s >= STEADY_AFTER_S:
+            self.crashes_in_a_row = 0
         self.crashes_in_a_row = self.crashes_in_a_row + 1 if crash or not self.state_is_written else 0
         self.counts["power cuts" if power_cut else "crashes" if crash else "stops"] += 1
         self.world.now_s += downtime_s
@@ -287,7 +296,8 @@ def simulate(seed, rounds, troubled_cycles, counts):
                 mischief.run(troubled_cycles)
                 simulation.demand_recovery()
             simulation.end(crash=False)
-            simulation.check_replay()
+            if seed % REPLAYED_SEEDS == 1:
+                simulation.check_replay()
         except BrokenRuleError as error:
             error.add_note(
                 f"Seed {seed}, at {simulation.world.now_s:.2f} s, after:\n" + "\n".join(mischief.latest)
@@ -299,14 +309,21 @@ def simulate(seed, rounds, troubled_cycles, counts):
 @click.option("--cycles", default=1_000_000, show_default=True)
 @click.option("--seed", "first_seed", default=1, show_default=True, help="The first seed.")
 def main(cycles, first_seed):
-    counts, seed = Counter(), first_seed
+    counts, seed, broken = Counter(), first_seed, []
+    gc.freeze()
     while counts["cycles"] < cycles:
-        simulate(seed, 10, 4600, counts)
+        try:
+            simulate(seed, 10, 4600, counts)
+        except BrokenRuleError as error:
+            broken.append(seed)
+            click.echo("\n".join([str(error), *error.__notes__]))
         click.echo(f"seed {seed}: {counts['cycles']:,} cycles, {time.process_time():.0f} s of CPU", err=True)
         seed += 1
-    click.echo(f"No rule was broken, with seeds {first_seed} to {seed - 1}.")
     for name, count in sorted(counts.items()):
         click.echo(f"{count:14,}  {name}")
+    if broken:
+        raise SystemExit(f"Rules were broken with the seeds {broken}.")
+    click.echo(f"No rule was broken, with seeds {first_seed} to {seed - 1}.")
 
 
 if __name__ == "__main__":

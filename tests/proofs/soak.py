@@ -28,8 +28,8 @@ from hil.starter import Starter
 from tests.journal.recording import edgectl, wait_until
 from tests.proofs.live import service
 
-SPEED = 50  # With a cycle of 50 ms, one runs each millisecond.
-CYCLES_PER_PLANT_STEP = 100
+SPEED = 50
+CYCLE = "5ms"  # At that speed it never rests, and a link's exchange may last several cycles.
 DEVICE_FAULTS = [
     {"fault": "loss", "share": 0.3}, {"fault": "corruption", "share": 0.3}, {"fault": "late_reply", "share": 0.2},
     {"fault": "delay", "delay": "20ms"}, {"fault": "exception"}, {"fault": "half_open"}, {"fault": "unplugged"},
@@ -88,7 +88,7 @@ class Soak:
         self.config_path, self.state_dir = folder / "controller" / starter.config_path.name, folder / "state"
         overrides = {
             "controller.name": f"soak-{self.broker.port}",
-            "controller.cycle": "50ms",
+            "controller.cycle": CYCLE,
             "journal.max_size": "20MB",
         }
         overrides |= {f"inputs.{name}.stale_after": "30s" for name in config.inputs}
@@ -103,7 +103,7 @@ class Soak:
 
     def step(self):
         """The plant moves on, and its valves hold only what they may."""
-        time.sleep(CYCLES_PER_PLANT_STEP / 1000)
+        time.sleep(self.bench.cycle_s / SPEED)
         self.injector.tick()
         self.bench.step()
         self.status = self.ask("status")
@@ -186,6 +186,7 @@ def soak(cycles, looks, seed, progress=lambda footprint: None):
             run.run_until(cycles * look // looks)
             footprints.append(run.footprint())
             progress(footprints[-1])
+        run.counts["replies from devices"] = sum(one["replies"] for one in run.status["devices"].values())
         run.counts["cycles dropped by the journal"] = run.status["journal"]["dropped_cycles"]
         assert run.daemon.stop() == 0, run.daemon.log_path.read_text()[-3000:]
         replay = edgectl("replay", run.config_path, "--state-dir", run.state_dir, "--json")

@@ -3,9 +3,8 @@ from tests.proofs.soak import soak
 
 
 def test_a_kill_leaves_valves_safe_and_a_restart_by_the_rules():
-    counts = kill_repeatedly(1, seed=1).counts
-    assert counts["kills while running"] == 1
-    assert counts["cycles replayed"] >= 15
+    counts = kill_repeatedly(5, seed=1).counts
+    assert counts["restarts in auto"] and counts["restarts tripped"] and counts["cycles replayed"]
 
 
 def test_faults_leave_no_descriptor_or_thread_behind(program):

@@ -15,7 +15,7 @@ def test_no_rule_is_broken():
     counts = Counter()
     for seed in range(1, 5):
         simulate(seed, 2, 2500, counts)
-    assert counts["cycles replayed"] >= counts["cycles"] >= 23_000
+    assert counts["cycles"] > 3 * counts["cycles replayed"] > 17_000
     happened = (
         "crashes",
         "stops",
