@@ -20,8 +20,7 @@ CHANGES = {"normal": {}, "ageing": {"efficiency_shift": -0.02, "iron_percent": 0
 class CellCampaign(Campaign):
     title = "Aluminium reduction cell"
     run_name = "cell for 60 days"
-    default_runs = 3
-    days = SCORED_DAYS
+    default_runs = 2
     x_label = "Days"
     strategies = {
         "conventional": "The superintendent's order, guessed by yesterday's tap or Faraday's law",
@@ -60,7 +59,7 @@ class CellCampaign(Campaign):
         bench = VirtualBench(plant, overrides=QUICK_CYCLE | dict(settings))
         bench.run(WARM_UP_DAYS * DAY_S)
         before = plant.cell.copy()
-        bench.run(self.days * DAY_S)
+        bench.run(SCORED_DAYS * DAY_S)
         since = {
             name: plant.cell[name] - before[name]
             for name in ("anode_effects", "made_kg", "charge_ka_s", "energy_kwh")
