@@ -107,6 +107,8 @@ def train(
     """
     if not 0 <= test_share <= 0.9 or not 0 <= (lags or 0) <= MAX_LAGS:
         raise InputError(f"--test-share must be from 0 to 0.9, and --lags from 0 to {MAX_LAGS:,}")
+    if band is not None and not 0 < band < np.inf:
+        raise InputError("--band must be above zero")
     preparation = preparation or Preparation()
     targets = (target,) if isinstance(target, str) else tuple(target)
     job = Job(tuple(inputs or ()), targets, lags, seed, test_share, bool(inputs), None, progress)

@@ -1,0 +1,106 @@
+"""`inspect`, `train` and `predict` as a user types them."""
+
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from edgectl.cli.main import main
+from edgectl.learn import METHODS
+
+
+@pytest.fixture(autouse=True)
+def history(tmp_path, monkeypatch):
+    """A Chinese export, newest row first, with a lab result on every fifth row."""
+    monkeypatch.chdir(tmp_path)
+    steam = np.random.default_rng(0).uniform(1, 2, 200).round(3)
+    rows = [
+        f"2025/3/1 {8 + row // 60}:{row % 60:02},{'Bad' if row == 150 else steam[row]},"
+        f"{'' if row % 5 else round(10 + 3 * steam[row - 1], 4)},{'=1+1' if steam[row] > 1.5 else '01'}"
+        for row in range(200)
+    ]
+    Path("data.csv").write_bytes("\r\n".join(["时间,蒸汽<b>(MPa),水分,等级", *rows[::-1]]).encode("gbk"))
+    return steam
+
+
+def edgectl(line, status=0):
+    result = CliRunner().invoke(main, line.split(), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def written(name):
+    return list(csv.DictReader(Path(name).read_text(encoding="utf-8").splitlines()))
+
+
+def test_inspect(history):
+    facts = json.loads(edgectl("inspect data.csv --json").stdout)
+    assert (facts["rows"], facts["start"], facts["end"]) == (
+        200,
+        "2025-03-01T08:00:00",
+        "2025-03-01T11:19:00",
+    )
+    assert facts["columns"]["蒸汽<b>(MPa)"]["mean"] == pytest.approx(np.delete(history, 150).mean())
+    assert facts["columns"]["水分"]["count"] == 40
+    shown = edgectl("inspect data.csv --timezone Asia/Shanghai")
+    assert "from 2025-03-01T00:00:00Z" in shown.stdout
+    assert "'Bad' (1)" in shown.stderr
+
+
+def test_train_reports_and_predict_gives_a_row_for_each_row_in_the_files_order(history):
+    summary = json.loads(
+        edgectl("train elm data.csv --target 水分 --exclude 等级 --lags 2 -o m.onnx --json").stdout
+    )
+    assert (summary["sample_period_s"], summary["training_rows"]) == (60, 38)
+    assert set(summary["baselines"]["水分"]) == {"mean", "ridge", "last_value"}
+    report = Path("m.html").read_text(encoding="utf-8")
+    assert "蒸汽&lt;b&gt;" in report and "蒸汽<b>" not in report
+    assert all(part in report for part in ("Predicted against actual", "Residuals", "Importance", "Pearson"))
+
+    edgectl("predict m.onnx data.csv -o out.csv")
+    rows = written("out.csv")[::-1]
+    assert [place for place, row in enumerate(rows) if not row["水分"]] == [0, 1, 150]
+    assert (len(rows), rows[7]["time"]) == (200, "2025-03-01T08:07:00")
+    assert float(rows[7]["水分"]) == pytest.approx(10 + 3 * history[6], abs=0.01)
+
+
+def test_a_classifiers_labels_come_out_as_written_and_stay_text():
+    shown = edgectl("train pnn data.csv --target 等级 --inputs 蒸汽<b> -o m.onnx").stdout
+    assert "commonest" in shown
+    assert "confusion matrix" in Path("m.html").read_text(encoding="utf-8")
+    edgectl("predict m.onnx data.csv -o out.csv")
+    assert {row["等级"] for row in written("out.csv")} == {"", "01", "'=1+1"}
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("train elm data.csv --target 湿度 -o kept.onnx", "no column '湿度'"),
+        ("train elm data.csv --target 等级 -o kept.onnx", "train pnn"),
+        ("train elm data.csv --target 水分 --hidden many -o kept.onnx", "--hidden 'many'"),
+        ("train elm data.csv --target 水分 --period 10 -o kept.onnx", "with a unit"),
+        ("train elm absent.csv --target 水分 -o kept.onnx", "absent.csv: cannot read"),
+        ("train elm data.csv --target 水分 -o data.csv", "a model is an .onnx"),
+        ("train elm data.csv --target 水分 -o absent/m.onnx", "no folder"),
+        ("train forest data.csv -o kept.onnx", "no training method"),
+        ("predict kept.onnx data.csv -o out.csv", "cannot load it"),
+        ("predict kept.onnx data.csv -o data.csv", "also read"),
+        ("inspect data.csv --encoding hex", "must be an encoding"),
+    ],
+)
+def test_a_mistake_is_named_and_harms_no_file(line, message):
+    Path("kept.onnx").write_bytes(b"the model in service")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    assert message in edgectl(line, 2).stderr
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_no_option_is_defined_twice(method):
+    command = main.get_command(None, "train").get_command(None, method)
+    flags = [flag for parameter in command.params for flag in parameter.opts + parameter.secondary_opts]
+    assert len(flags) == len(set(flags))
+    assert "--timezone" in edgectl(f"train {method} --help").stdout
