@@ -17,6 +17,8 @@ from hil.plants.leaf_conditioning.strategies import CONVENTIONAL, batch_records
 from models_onnx.history import exported
 
 FIRST_SEED = TUNING_SEED + 30_000_000
+# Operators correct harder than is best, and a regression needs the water to have varied.
+OPERATOR = {**CONVENTIONAL, "blocks.carry_share.value": 0.3}
 COLUMNS = {
     "water_used": "water",
     "leaf.mean": "leaf_moisture",
@@ -57,7 +59,7 @@ def history() -> Table:
     """Its last month has the intercepts that a run of the plant starts with."""
     year = LeafConditioning(FIRST_SEED, batches=335, first_day=0)
     december = LeafConditioning(FIRST_SEED + 1, batches=30, first_day=335, rezero_every=0)
-    return exported([batch_records(line, CONVENTIONAL, RECORDED) for line in (year, december)], COLUMNS)
+    return exported([batch_records(line, OPERATOR, RECORDED) for line in (year, december)], COLUMNS)
 
 
 def _rezeroings(table: Table) -> Iterator[str]:

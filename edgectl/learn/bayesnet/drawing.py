@@ -29,7 +29,8 @@ def draw_network(page: Page, names: list[str], weights: Floats, target_count: in
         for node, label in enumerate(labels):
             dark = node >= len(names) - target_count
             box = {"boxstyle": "round,pad=0.35", "facecolor": INK if dark else "white", "edgecolor": FAINT}
-            text = axes.text(*places[node], label, ha="center", va="center", bbox=box, zorder=3)
+            across, row = places[node]
+            text = axes.text(across, row, label, ha="center", va="center", bbox=box, zorder=3)
             text.set_color("white" if dark else INK)
             boxes.append(text.get_bbox_patch())
         # Arrows stop at the boxes, whose sizes are known only once they are drawn.

@@ -83,4 +83,5 @@ def learn_network(
 
 
 def _regress(covariance: Floats, node: int, given: list[int]) -> Floats:
-    return np.linalg.lstsq(covariance[np.ix_(given, given)], covariance[given, node], rcond=EXPLAINED)[0]
+    solution = np.linalg.lstsq(covariance[np.ix_(given, given)], covariance[given, node], rcond=EXPLAINED)[0]
+    return np.asarray(solution, np.float64)

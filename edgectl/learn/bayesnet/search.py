@@ -7,6 +7,7 @@ expressions would take numba many seconds to compile on first use.
 
 from collections.abc import Callable
 from itertools import combinations_with_replacement
+from typing import Any
 
 import numpy as np
 from numba import njit
@@ -23,7 +24,7 @@ EXPLAINED = 1e-10
 TIE = 1e-8
 MOST_NEIGHBOURS_TESTED = 12
 
-kernel = njit(cache=True, error_model="numpy", no_cfunc_wrapper=True)
+kernel = njit(cache=True, error_model="numpy")
 
 
 @kernel
@@ -47,7 +48,7 @@ def _given(correlation: Floats, factor: Floats, left: Floats, nodes: Graph) -> i
     """Start afresh, and regress every variable on these nodes. Gives their number."""
     for node in range(len(left)):
         left[node] = 1.0
-    depth = np.intp(0)
+    depth: Any = np.intp(0)  # A literal 0 would make numba compile `_condition` twice.
     for node in range(len(nodes)):
         if nodes[node]:
             _condition(correlation, factor, left, depth, node)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
@@ -77,7 +77,7 @@ class Regression:
     def __init__(self, x: Floats, y: Floats) -> None:
         self.count = len(y)
         self.mean = np.r_[x.mean(axis=0), y.mean()]
-        triangle = np.empty((0, len(self.mean)))
+        triangle: Any = np.empty((0, len(self.mean)))
         for rows in chunks(self.count, max(4096, 4 * len(self.mean))):
             centred = np.column_stack([x[rows], y[rows]]) - self.mean
             triangle = np.linalg.qr(np.vstack([triangle, centred]), mode="r")

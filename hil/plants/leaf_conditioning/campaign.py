@@ -25,7 +25,7 @@ class LeafCampaign(Campaign):
     strategies = {
         "conventional": "The water follows from how the last batches came out",
         "mass_balance": "The same, and from the incoming leaf's moisture by the balance of water",
-        "learned": "Two chained regressions are solved for the water, and the last batches correct their bias",
+        "learned": "Two chained regressions are solved for the water; the last batches correct their bias",
     }
     metrics = {
         "inlet_sd": Metric("SD between batches at the dryer's inlet", "points"),
@@ -35,8 +35,8 @@ class LeafCampaign(Campaign):
     }
     notes = (
         "A month is 30 batches, one a day, in a season that follows from the seed. Cpk is against 21 ± 1 %.",
-        "Moisture is by the inlet meter, as a plant would score it. The meter is re-zeroed once a month, which "
-        "moves it by up to 0.3 points; every strategy follows it, and only the true SD shows that.",
+        "Moisture is by the inlet meter, as a plant would score it. The meter is re-zeroed once a month, "
+        "to within 0.3 points; every strategy follows it, and only the true SD shows that.",
     )
 
     def run(self, strategy: str, seed: int, settings: Mapping[str, Any]) -> Outcome:

@@ -1,4 +1,4 @@
-"""What differs from one day's batch to the next: the season, the weather, the leaf, storage and the meters."""
+"""What differs from one day's batch to the next: season, weather, leaf, storage and meters."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass

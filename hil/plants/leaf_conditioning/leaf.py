@@ -19,7 +19,7 @@ def moisture(dry: float, water: float) -> float:
 
 
 def uptake(room_c: float, humidity_percent: float) -> float:
-    """The share of the sprayed water that stays in the leaf. The drum's exhaust takes more in a warm, dry room."""
+    """The share of the sprayed water that stays in the leaf. The exhaust takes more in a warm, dry room."""
     return 0.8 - 0.004 * (room_c - 26) + 0.001 * (humidity_percent - 60)
 
 
@@ -29,7 +29,7 @@ def condensate(room_c: float) -> float:
 
 
 def storage_loss(room_c: float, humidity_percent: float, hours: float) -> float:
-    """The points lost on the belts, in the bins and at the cutter. A bin dries from its surface, ever slower."""
+    """The points lost on belts, in the bins and at the cutter. A bin's surface dries ever more slowly."""
     deficit_kpa = saturation_pressure_kpa(room_c) * (WATER_ACTIVITY - humidity_percent / 100)
     return CUTTER_LOSS + (0.35 + 0.08 * sqrt(hours)) * deficit_kpa
 

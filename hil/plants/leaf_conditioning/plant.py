@@ -80,8 +80,8 @@ class LeafConditioning(Plant):
     operator_period_s = 60.0
     demo_speed = 1500.0
     shown = (
-        *("batch.batch", "batch.phase", "room_humidity", "held_over", "leaf_moisture", "dose", "water_valve"),
-        *("cased_moisture", "inlet_moisture", "inlet.last_mean", "inlet.last_cpk"),
+        *("batch.phase", "leaf_moisture", "dose", "inlet.last_mean", "inlet.last_cpk", "batch.batch"),
+        *("room_humidity", "held_over", "water_valve", "cased_moisture", "inlet_moisture"),
     )
 
     def start(self) -> None:
@@ -192,10 +192,11 @@ class LeafConditioning(Plant):
         means = np.array([batch.metered for batch in self.batches])
         if len(means) < 2:
             return {"Batches": str(len(means))}
+        waters_kg = [batch.water_kg for batch in self.batches]
         return {
             "Batches": str(len(means)),
             "Moisture at the dryer": f"{means.mean():.2f} %, SD {means.std(ddof=1):.2f} between batches",
-            "Water": f"{min(b.water_kg for b in self.batches):.0f} to {max(b.water_kg for b in self.batches):.0f} kg a batch",
+            "Water": f"{min(waters_kg):.0f} to {max(waters_kg):.0f} kg a batch",
         }
 
 

@@ -23,6 +23,7 @@ CONVENTIONAL = {
 MASS_BALANCE = {
     **{key: value for key, value in CONVENTIONAL.items() if key != "blocks.leaf_now"},
     "blocks.dose": {"kind": "formula", "formula": "last_batch_dose - 0.88 * (leaf_now - 12) / 0.056"},
+    "blocks.carry_share.value": 0.5,
     "blocks.surprise.formula": "inlet.mean - inlet_intercept - 21 - 0.056 * (water_used - 73)"
     " - 0.88 * (leaf.mean - 12) - previous(carry, 0)",
 }

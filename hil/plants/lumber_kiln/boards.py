@@ -52,7 +52,7 @@ class Boards:
     def likeliest_grades(self, shrinkage: Floats, limits_mm: Floats) -> NDArray[np.intp]:
         """The best guess from a board's exact green warp and exact shrinkage, by the law that drew them.
 
-        A classifier sees less of a board than this does, so on average it cannot do better.
+        A classifier of single boards sees less than this does, so on average it cannot do better.
         """
         median = DRYING_MEDIAN_MM * (self.green_warp / GREEN_MEDIAN_MM) ** WARP_CORRELATION
         room = np.maximum(limits_mm - self.green_warp[:, None, :], 1e-30)

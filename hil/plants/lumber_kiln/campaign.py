@@ -49,8 +49,8 @@ class KilnCampaign(Campaign):
         "share_too_wet": Metric("Boards above 19 %"),
     }
     notes = (
-        "The best accuracy is that of a grader who knows the law of the simulated warp, and each board's "
-        "exact green warp and final moisture. The rest of the warp is chance.",
+        "The best accuracy is that of a grader of single boards who knows the law of the simulated warp, and "
+        "the board's exact green warp and final moisture. The rest of the warp is chance.",
         "High temperature is assumed to warp boards 15 % less. What it costs in strength and colour, which "
         "is the reason to avoid it, is not simulated.",
     )

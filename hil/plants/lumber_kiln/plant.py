@@ -87,8 +87,8 @@ class LumberKiln(Plant):
     operator_period_s = 300.0
     demo_speed = 6000.0
     shown = (
-        *("charge.phase", "board_count", "yield_conservative.mean", "yield_high_104.mean", "schedule"),
-        *("dry_bulb", "wet_bulb", "moisture", "plant.moisture", "heater", "spray", "vents"),
+        *("charge.phase", "dry_bulb", "wet_bulb", "moisture", "plant.moisture", "board_count"),
+        *("yield_conservative.mean", "yield_high_104.mean", "schedule", "heater", "spray", "vents"),
     )
 
     def start(self) -> None:
