@@ -18,7 +18,7 @@ _REPEATS = ("MAX_REPEAT", "MIN_REPEAT", "POSSESSIVE_REPEAT")
 
 
 class LineFormat:
-    """Each field is written in the first usual form that its group accepts, and the rest as plainly as can be."""
+    """A field is written in the first usual form that its group accepts; the rest as plainly as can be."""
 
     def __init__(self, device: DeviceSettings) -> None:
         self.device = device

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Playback(Plant):
-    """Each row stands until the next. An empty cell, or a gap in the rows, is a sensor that has dropped out."""
+    """Each row stands until the next. An empty cell, or a gap in the rows, is a dropout."""
 
     class Options(Settings):
         columns: dict[str, str] = Field(default_factory=dict)

@@ -19,7 +19,7 @@ NotNegative = Annotated[float, Field(ge=0)]
 
 
 class Response(Settings):
-    """gain * (lead s + 1) exp(-dead_time s) / ((lag s + 1) ...), on the input's change from its first value."""
+    """gain * (lead s + 1) exp(-dead_time s) / ((lag s + 1) ...), on the input's change since the start."""
 
     to: str
     """The valve, disturbance or variable that drives it."""

@@ -52,7 +52,7 @@ class View:
             host, port, _ = parse_broker(bench.broker_url)
             lines["Console"] = bench.console_url() if bench.has_console else EXTRA
             lines["Subscribe"] = f"mosquitto_sub -h {host} -p {port} -t 'edgectl/{bench.name}/#' -v"
-        return lines | {"Upset it": f"edgectl hil inject --name {bench.name}"}
+        return lines | {"Upset it": f"edgectl hil inject --name {bench.name}", "Stop it": "Ctrl-C"}
 
     def line(self) -> str:
         readings = (f"{name} {self._reading(name)}" for name in list(self.trends)[:5])
@@ -83,7 +83,8 @@ class View:
         return f"{words} (true)" if name.startswith("plant.") else words
 
     def _reading(self, name: str) -> str:
-        return self.sources[name].show(self.sources[name].read(), digits=4)
+        value = self.sources[name].read()
+        return self.sources[name].show(value, digits=4 if abs(value) < 9999 else 7)
 
     def _mode(self, name: str) -> Text:
         panel = self.bench.panel

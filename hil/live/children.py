@@ -43,7 +43,7 @@ class Child:
         return self.log.read_text(errors="replace")
 
     def wait(self, within_s: float, meanwhile: Callable[[float], object] = sleep) -> int:
-        """Its exit status. It is killed if it takes longer. `meanwhile` passes the seconds that it is given."""
+        """Its exit status. It is killed if it takes longer. `meanwhile` spends the seconds in between."""
         deadline_s = monotonic() + within_s
         while self.running and monotonic() < deadline_s:
             meanwhile(0.01)

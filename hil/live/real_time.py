@@ -1,6 +1,7 @@
 """A plant that keeps pace with the clock, for a controller that runs by itself."""
 
 from collections.abc import Mapping
+from math import inf
 from time import monotonic
 
 from edgectl.config.load import Config
@@ -18,6 +19,7 @@ class RealTimeBench(ServedBench):
     def __init__(self, plant: Plant, config: Config, places: Mapping[str, Place] | None = None) -> None:
         super().__init__(plant, config, places)
         self.remote: Remote | None = None
+        self.duration_s = inf  # A long cycle is cut short to end then.
         self._started_s: float | None = None
 
     def exchange(self) -> None:
@@ -27,7 +29,7 @@ class RealTimeBench(ServedBench):
         if self.remote:
             for command in self.panel.send_off():
                 self.remote.send(command)
-        self.pass_cycle(self._started_s + self.time_s + self.cycle_s)
+        self.pass_cycle(self._started_s + min(self.time_s + self.cycle_s, self.duration_s))
         if self.remote:
             self.remote.show(self)
 

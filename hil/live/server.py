@@ -79,6 +79,7 @@ class Server:
         click.echo("Upset it:    edgectl hil inject\nCtrl-C stops it.")
 
     def run(self, duration_s: float) -> None:
+        self.bench.duration_s = duration_s
         with suppress(KeyboardInterrupt):
             while self.bench.time_s < duration_s:
                 self.injector.tick()

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from hil.scenario.format import Expectation
 
-Numbers = NDArray[np.float64]
+Numbers = NDArray[np.floating]
 
 
 def clock(time_s: float) -> str:

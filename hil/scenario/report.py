@@ -120,7 +120,7 @@ def _plot(
 
 
 def _extremes(values: Any) -> Any:
-    """The rows to draw: of each stretch the lowest and the highest, so that no spike or gap is thinned away."""
+    """The rows to draw: the lowest and highest of each stretch, so that no spike or gap is lost."""
     size = 2 * len(values) // MOST_POINTS
     if size < 3:
         return slice(None)

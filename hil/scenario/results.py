@@ -50,7 +50,8 @@ def tally(outcomes: Sequence[Outcome]) -> str:
     counts = Counter(outcome.result for outcome in outcomes)
     words = {"pass": "passed", "fail": "failed", "skip": "skipped"}
     parts = [f"{counts[result]} {word}" for result, word in words.items() if counts[result]]
-    return f"{len(outcomes)} scenario{'s' * (len(outcomes) != 1)}, {LEVELS[outcomes[0].level]}: {', '.join(parts)}"
+    plural = "s" * (len(outcomes) != 1)
+    return f"{len(outcomes)} scenario{plural}, {LEVELS[outcomes[0].level]}: {', '.join(parts)}"
 
 
 def as_json(outcome: Outcome) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from hil.lines import LineFormat
 from hil.modules import Module
 from hil.wire.framing import frame_reply, take_requests
 from hil.wire.loop import Loop
-from hil.wire.ports import Port, Stream, TcpPort
+from hil.wire.ports import Port, SerialPort, Stream, TcpPort
 from hil.wire.unit import Unit, wire_value
 
 GATEWAY_TARGET_SILENT = 0x0B
@@ -34,6 +34,10 @@ class Link:
         self.framing = endpoint.framing
         self.echo = False  # The adapter at the client's end is simulated too, and hears itself.
         self.port = port_type(loop, endpoint, self.on_bytes)
+        self.lay_out()
+
+    def lay_out(self) -> None:
+        raise NotImplementedError
 
     def on_bytes(self, stream: Stream, data: bytes) -> None:
         raise NotImplementedError
@@ -61,6 +65,8 @@ class Link:
         if module.chance(trouble.corruption):
             data = self._corrupted(module, data)
         delay_s = trouble.delay_s + 1.5 * module.settings.timeout_s * module.chance(trouble.late)
+        if isinstance(self.port, SerialPort):
+            delay_s += self.port.endpoint.gap_s  # The client needs the time to turn its line driver round.
         if trouble.baud:
             # A pty has no baud rate: wait for the request to have arrived, then send a byte at a time.
             character_s = module.settings.endpoint._replace(baud=trouble.baud).character_s
@@ -73,27 +79,22 @@ class Link:
             stream.send(data)
 
     def _corrupted(self, module: Module, data: bytes) -> bytes:
-        # TCP's own checksum protects the data, so there it is a gateway that garbles the header. On a text
-        # line the top bit flips, as at a wrong parity: without a checksum no client could see a changed digit.
+        # TCP's own checksum protects the data, so there a gateway garbles the header. On a text line the top
+        # bit flips, as at a wrong parity: without a checksum no client could see a changed digit.
         place = int(module.random.integers(8 if self.framing == "tcp" else max(1, len(data) - 2)))
         bit = 7 if self.framing == "line" else int(module.random.integers(8))
         return data[:place] + bytes([data[place] ^ 1 << bit]) + data[place + 1 :]
 
 
 class ModbusLink(Link):
-    def __init__(
-        self,
-        loop: Loop,
-        port_type: type[Port],
-        endpoint: Endpoint,
-        modules: Sequence[Module],
-        process: Process,
-    ) -> None:
-        super().__init__(loop, port_type, endpoint, modules, process)
+    def lay_out(self) -> None:
+        modules, process = self.modules, self.process
         self.units = {
             number: Unit([module for module in modules if module.settings.unit_id == number], process)
             for number in {module.settings.unit_id for module in modules}
         }
+        self._last_reply = b""
+        self._last_was_copy = self._hears_itself = False
 
     def on_bytes(self, stream: Stream, data: bytes) -> None:
         now_s = time.monotonic()
@@ -103,8 +104,20 @@ class ModbusLink(Link):
         stream.buffer += data
         if self.echo:
             stream.send(data)
+        if self._last_reply and stream.buffer.startswith(self._last_reply):
+            self._drop_own_echo(stream.buffer)
         for transaction, message in take_requests(self.framing, stream.buffer):
             self._serve(stream, transaction, message)
+
+    def _drop_own_echo(self, buffer: bytearray) -> None:
+        """A real RS-485 adapter may hear itself, and a single write's acknowledgement looks like a request.
+
+        A reply to a read that comes back shows that this one does.
+        """
+        self._hears_itself |= not self._last_was_copy
+        if self._hears_itself:
+            del buffer[: len(self._last_reply)]
+        self._last_reply = b""
 
     def _serve(self, stream: Stream, transaction: bytes, message: bytes) -> None:
         unit, request = self.units.get(message[0]), message[1:]
@@ -118,22 +131,17 @@ class ModbusLink(Link):
             return
         quirks = {"swapped": transaction[::-1], "ignore": b"\0\0"}
         transaction = quirks.get(module.settings.transaction_id, transaction)
-        reply = frame_reply(self.framing, transaction, message[:1] + unit.answer(request))
+        answer = unit.answer(request)
+        reply = frame_reply(self.framing, transaction, message[:1] + answer)
+        self._last_reply, self._last_was_copy = reply, answer == request
         self._send(stream, module, reply, len(message) + 2)
 
 
 class LineLink(Link):
     """An instrument that sends a line every poll period, or when asked."""
 
-    def __init__(
-        self,
-        loop: Loop,
-        port_type: type[Port],
-        endpoint: Endpoint,
-        modules: Sequence[Module],
-        process: Process,
-    ) -> None:
-        super().__init__(loop, port_type, endpoint, modules, process)
+    def lay_out(self) -> None:
+        modules, process = self.modules, self.process
         self.module = modules[0]
         self.format = LineFormat(self.module.settings)
         self._places = {name: process.inputs.index(name) for name in self.module.inputs}

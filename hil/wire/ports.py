@@ -159,3 +159,7 @@ class SerialPort(Port):
         except (OSError, termios.error) as error:
             raise EdgectlError(f"cannot open {self.endpoint.path}: {error}") from None
         super().plug()
+
+    def closed(self, stream: Stream) -> None:
+        if self.plugged:
+            raise EdgectlError(f"the bench's port {self.endpoint.path} has gone")

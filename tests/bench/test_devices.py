@@ -140,6 +140,18 @@ def test_corruption_and_real_baud_timing(devices):
 
 
 @OVER_RTU
+def test_an_adapter_that_hears_itself_does_not_start_an_endless_exchange(devices):
+    write = bytes.fromhex("01 06 0064 0001 09D5")
+    with serial_line(devices) as line:
+        line.write(rtu_exchange(line))
+        for _ in range(2):
+            line.write(write)
+            assert line.read(99) == write
+            line.write(write)
+            assert is_silent(line)
+
+
+@OVER_RTU
 def test_an_unplugged_adapter_goes_and_comes_back_at_its_path(devices):
     with serial_line(devices) as line:
         devices.inject(fault="unplugged", device="rio")

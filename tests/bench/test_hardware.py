@@ -96,6 +96,23 @@ def test_the_plant_is_wired_through_io_modules(tmp_path, plant):
         assert microamps[0] == 0, "a stopped bench leaves no live signal behind"
 
 
+def test_the_controller_is_stopped_and_started_by_the_files_commands(tmp_path, plant):
+    commands = '[controller]\nkill = ["touch", "killed"]\nstart = ["touch", "started"]\npower_cut = ["false"]'
+    with (
+        pymodbus_rack() as (port, _),
+        hardware(tmp_path, plant, WIRING.format(port=port) + commands) as bench,
+    ):
+        driver = Driver(bench)
+        killed = driver.inject(fault="controller_kill")
+        step_until(driver, (tmp_path / "killed").exists)
+        assert not (tmp_path / "started").exists()
+        driver.clear(killed)
+        step_until(driver, (tmp_path / "started").exists)
+        driver.inject(fault="power_cut")
+        with pytest.raises(EdgectlError, match="false ended with the status 1"):
+            step_until(driver, lambda: False)
+
+
 def test_modules_that_cannot_be_reached_stop_the_bench(tmp_path, plant):
     with ExitStack() as held, pytest.raises(EdgectlError, match="cannot write the sensor level"):
         held.enter_context(hardware(tmp_path, plant, WIRING.format(port=reserve_port(held))))

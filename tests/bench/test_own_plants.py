@@ -56,3 +56,12 @@ def test_a_recording_holds_each_row_and_drops_out_in_a_gap(tmp_path):
         process.step()
     assert seen[:8] == [1, 1, 2, 2, None, None, 4, 4]
     assert seen[40:] == [None] * 20 + [7, 7, 8, 8]
+
+
+def test_a_package_adds_a_plant_by_name(tmp_path, monkeypatch):
+    (tmp_path / "works_plants.py").write_text("from hil.plant import Plant\nclass Still(Plant): pass")
+    (about := tmp_path / "works-1.dist-info").mkdir()
+    (about / "METADATA").write_text("Name: works\nVersion: 1")
+    (about / "entry_points.txt").write_text("[edgectl.plants]\nstill = works_plants:Still")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert find_plant("still").__name__ == "Still"
