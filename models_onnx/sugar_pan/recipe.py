@@ -18,7 +18,10 @@ CRYSTAL_TRUTHS = {
     "plant.headroom": "headroom",
     "plant.crystal_content": "content",
 }
-PAN_OUTPUTS = ("brix_error", "headroom", "steam_pressure", "clean.volume", "vapour_pressure")
+PAN_OUTPUTS = (
+    *("brix_error", "headroom", "steam_pressure", "vapour_pressure"),
+    *("clean.volume", "clean.temperature", "crystal.content"),
+)
 TANK_OUTPUTS = ("tank_level", "tank_brix")
 OUTPUTS, DISTURBANCES = (*PAN_OUTPUTS, *TANK_OUTPUTS), ("supply_pressure",)
 LAGS = 8

@@ -47,7 +47,7 @@ PRICES = {
     "brix_iae": 4.0,
     "valve_travel": 0.1,
     "colour": 1.0,
-    "false_grain": 10.0,
+    "false_grain": 30.0,
     "tank_excursion": 0.5,
     "trips": 20.0,
 }

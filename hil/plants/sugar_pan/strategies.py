@@ -92,7 +92,7 @@ LEARNED_KNOBS = _under(
         "offset_time": (180, 1800),
         "learning_speed": (0.1, 30),
         "controlled.brix.tolerance": (0.02, 0.12),
-        "controlled.grain.low": (0.0, 0.06),
+        "controlled.grain.low": (0.02, 0.08),
         "controlled.grain.tolerance": (0.004, 0.05),
         "controlled.calandria.high": (190, 224),
         "controlled.calandria.tolerance": (3, 30),
