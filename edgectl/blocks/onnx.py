@@ -1,5 +1,6 @@
 """Runs an ONNX model on signals: a soft sensor, a classifier, or a model from any other tool."""
 
+from collections.abc import Callable
 from math import floor, inf, nan
 from typing import Any, Literal
 
@@ -142,12 +143,41 @@ class Onnx(Block):
         self.pick, self.predict = self.inputs.pick, self.predictor.step
         self.is_plain = not (self.period_s or self.inputs.codes or self.settings.out_of_range == "bad")
         self.has_extras = bool(self.others or self.lab)
+        if self.is_plain and not (self.has_extras or self.when):
+            self.step = self._shortcut()  # type: ignore[method-assign, assignment]
+
+    def _shortcut(self) -> Callable[[Tick], None]:
+        """`step` for good inputs and one output, in as few calls as can be: at a real period each is cold."""
+        values, qualities, main, pick, in_full = (
+            self.table.values,
+            self.table.quality,
+            self.main,
+            self.pick,
+            self.step,
+        )
+        write, execute, results = self.predictor.write, self.predictor.execute, self.predictor.results
+        all_good = pick(bytearray(len(qualities)))
+
+        def step(tick: Tick) -> None:
+            if pick(qualities) != all_good or tick.time_s >= self.check_due_s:
+                return in_full(tick)
+            write(*pick(values))
+            execute()
+            [value] = results()
+            if value - value == 0.0:
+                values[main], qualities[main] = value, GOOD
+            else:
+                values[main], qualities[main] = nan, BAD
+            return None
+
+        return step
 
     def step(self, tick: Tick) -> None:
         table = self.table
         quality = max(self.pick(table.quality))
         if self.when and not self.when.holds():
-            results, quality = self._rest(), STALE
+            self._rest()
+            results, quality = None, STALE
         elif quality >= STALE:
             results = None
         elif self.is_plain and tick.time_s < self.check_due_s:

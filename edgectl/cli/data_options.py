@@ -1,5 +1,6 @@
 """What `inspect`, `train` and `predict` share: options made from settings, progress and notes."""
 
+import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -80,8 +81,6 @@ def settings_from(model: type[Model], values: dict[str, Any]) -> Model:
 
 def split_names(texts: Iterable[str]) -> tuple[str, ...]:
     """The items of options such as A,B. Commas within brackets, as in "flow (t/h, wet)", do not count."""
-    import re
-
     parts = (part.strip() for text in texts for part in re.split(r"[,，](?![^()\[\]]*[)\]])", text))
     return tuple(filter(None, parts))
 

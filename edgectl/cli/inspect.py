@@ -39,13 +39,17 @@ def command(data: tuple[Path, ...], as_json: bool, **values: Any) -> None:
 
 
 def _overview(facts: dict[str, Any]) -> str:
-    parts = [f"{facts['rows']:,} rows"]
+    from edgectl.learn.table import counted
+
+    parts = [counted(facts["rows"], "row")]
     if facts["start"]:
         parts.append(f"from {facts['start']} to {facts['end']}")
     parts.append(
         f"one every {format_duration(facts['period_s'])}" if facts["period_s"] else "taken as evenly spaced"
     )
-    parts += [f"{facts[key]:,} {key}" for key in ("gaps", "batches") if facts[key]]
+    parts += [
+        counted(facts[key], noun) for key, noun in (("gaps", "gap"), ("batches", "batch")) if facts[key]
+    ]
     return ", ".join(parts)
 
 

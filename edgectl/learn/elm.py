@@ -87,11 +87,11 @@ class Elm(PredictorMethod):
         )
         features = Features.of(few, MAX_LINEAR_FEATURES)
         search = self.search_grid if self.search == "validation" else self._evolve
-        return self._solved(samples, search(few, features, job)[0], job)
+        return self.solved(samples, search(few, features, job)[0], job)
 
     def refit(self, scored: Fit, samples: Samples, job: Job) -> Fit:
         assert isinstance(scored, ElmFit)
-        return self._updated(samples, job) if job.earlier else self._solved(samples, scored.shape, job)
+        return self._updated(samples, job) if job.earlier else self.solved(samples, scored.shape, job)
 
     def machine(self, samples: Samples, features: Features, hidden: int, spread: float, job: Job) -> Machine:
         """The first units of a wide layer are the narrow layer of the same seed, so one serves many sizes."""
@@ -152,7 +152,7 @@ class Elm(PredictorMethod):
         )
         return shape_of(found.x), found.fun
 
-    def _solved(self, samples: Samples, shape: Shape, job: Job) -> "ElmFit":
+    def solved(self, samples: Samples, shape: Shape, job: Job) -> "ElmFit":
         job.progress("Fitting the ELM", 0.0)
         features = Features.of(samples, MAX_LINEAR_FEATURES)
         machine = self.machine(samples, features, shape.hidden, shape.spread, job)

@@ -72,7 +72,11 @@ def _with_inputs(table: Table, card: Card, names: Sequence[str] | None, hold_s: 
 def _run_onnx(predictor: Predictor, table: Table, matrix: Floats, progress: Progress) -> list[Column]:
     """As in the daemon, a result stands until the next sample, but not while an input is missing."""
     complete = np.isfinite(matrix).all(axis=1)
-    if predictor.lags and predictor.period_s and is_faster(table, predictor.period_s):
+    if (
+        predictor.period_s
+        and (predictor.lags or _is_faster_log(table, predictor.period_s))
+        and is_faster(table, predictor.period_s)
+    ):
         rows, periods, latest = sample_rows(table, predictor.period_s, complete)
     else:
         rows, latest = np.flatnonzero(complete), np.cumsum(complete) - 1
@@ -92,6 +96,13 @@ def _run_onnx(predictor: Predictor, table: Table, matrix: Floats, progress: Prog
     results[~np.isfinite(results)] = np.nan
     by_output = zip(predictor.outputs, results[np.where(complete, latest, -1)].T, strict=True)
     return [Column(output.name, values, output.unit, output.categories) for output, values in by_output]
+
+
+def _is_faster_log(table: Table, period_s: float) -> bool:
+    """Rows at odd times are things, such as boards, and not samples: each needs a result of its own."""
+    if table.times_s is None or not table.period_s or table.period_s >= period_s:
+        return False
+    return bool(np.mean(np.abs(np.diff(table.times_s) / table.period_s - 1) < 0.25) > 0.9)
 
 
 def _run_series(stored: StoredModel, card: Card, table: Table) -> list[Column]:

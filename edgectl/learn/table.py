@@ -1,6 +1,7 @@
 """A data file once it is read: columns of numbers, in time order, with its gaps and batches known."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
@@ -226,7 +227,7 @@ def find_name(name: str, names: Collection[str]) -> str:
         return name
 
     def essence(text: str) -> str:
-        return " ".join(text.casefold().split())
+        return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
     alike = [each for each in names if essence(name) in (essence(each), essence(UNIT_IN_NAME.sub("", each)))]
     alike = alike or [each for each in names if each == f"column{name}"]
@@ -235,6 +236,11 @@ def find_name(name: str, names: Collection[str]) -> str:
     close = alike or get_close_matches(name, names, 1)
     hint = f"did you mean {close[0]!r}?" if close else f"its columns are {listed(list(names), 30)}"
     raise InputError(f"the data has no column {name!r}: {hint}")
+
+
+def counted(count: int | np.integer, noun: str) -> str:
+    """Such as "1 row" or "1,200 rows"."""
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
 
 
 def listed(names: Sequence[str], most: int = 12) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from edgectl.errors import EdgectlError, InputError
 from edgectl.learn.graph import Graph
@@ -119,13 +120,19 @@ def train(
             preparation = preparation.model_copy(update={"period_s": job.earlier.card.sample_period_s})
     table, job = _choose_columns(method, preparation.shape(table), job, preparation)
     table = preparation.select(table, job.inputs)
-    if isinstance(method, SeriesMethod):
-        table = preparation.clean(table, job.inputs + job.targets, len(table.split(test_share)[0]))
-        fit = method.fit(table, job)
-        card = fit.card.model_copy(update={"batch_column": table.batch_column})
-        return Trained(npz_bytes(card, fit.arrays), card, fit, table)
-    assert isinstance(method, PredictorMethod)
-    return _train_predictor(method, table, job, preparation, refit, band)
+    # Threads would make the last digits depend on the number of cores, and take them from a running daemon.
+    with threadpool_limits(1):
+        if isinstance(method, PredictorMethod):
+            return _train_predictor(method, table, job, preparation, refit, band)
+        assert isinstance(method, SeriesMethod)
+        return _train_series(method, table, job, preparation)
+
+
+def _train_series(method: SeriesMethod, table: Table, job: Job, preparation: Preparation) -> Trained:
+    table = preparation.clean(table, job.inputs + job.targets, len(table.split(job.test_share)[0]))
+    fit = method.fit(table, job)
+    card = fit.card.model_copy(update={"batch_column": table.batch_column, "hold_s": preparation.hold_s})
+    return Trained(npz_bytes(card, fit.arrays), card, fit, table)
 
 
 def _continuing(job: Job, method: Method, earlier: StoredModel) -> Job:

@@ -38,8 +38,8 @@ class Predictor:
         )
         if self.card and not fits_card:
             raise ModelError("its card does not match its inputs and outputs: train it again")
-        self._execute, self._results = binding.execute, binding.results
-        self._write = _writer(codes[: len(self.inputs)], binding.inputs.buffer)
+        self.execute, self.results = binding.execute, binding.results
+        self.write = _writer(codes[: len(self.inputs)], binding.inputs.buffer)
 
         # The history lives in the model's input buffer, newest sample first.
         whole, sample_bytes = memoryview(binding.inputs.buffer), 8 * len(self.inputs)
@@ -58,11 +58,11 @@ class Predictor:
                 self.samples_held += periods - 1
             self._older[:] = self._newer
             self.samples_held += 1
-        self._write(*sample)
+        self.write(*sample)
         if self.samples_held <= self.lags and self.lags:
             return None
-        self._execute()
-        return self._results()
+        self.execute()
+        return self.results()
 
     def forget(self) -> None:
         """Start the history anew, as at a batch boundary."""

@@ -17,6 +17,9 @@ def open_session(content: bytes) -> onnxruntime.InferenceSession:
     # Worker threads would spin between cycles.
     options.intra_op_num_threads = 1
     options.inter_op_num_threads = 1
+    # Both save allocations in large models. In small ones they are only more cold code to run.
+    options.enable_mem_pattern = False
+    options.enable_cpu_mem_arena = False
     options.log_severity_level = 4
     options.add_session_config_entry(
         "session.model_external_initializers_file_folder_path", NO_EXTERNAL_WEIGHTS

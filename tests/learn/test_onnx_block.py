@@ -61,16 +61,18 @@ def foreign(nodes, inputs, outputs, weights=()):
 
 
 @pytest.mark.parametrize(("cycle", "cycle_s"), [("1s", 1.0), ("250ms", 0.25)])
-def test_the_daemon_and_predict_agree_through_missed_samples_and_gaps(lagged, cycle, cycle_s):
+@pytest.mark.parametrize("kind", ["static", "lagged"])
+def test_the_daemon_and_predict_agree_through_missed_samples_and_gaps(request, kind, cycle, cycle_s):
+    model = request.getfixturevalue(kind)
     a, b = np.random.default_rng(1).uniform(0, 10, (2, 160))
     a[[0, 1, 21, 30, 31, 34, *range(60, 83), 120]] = np.nan
-    rig, live = rig_of(lagged, cycle=cycle), []
+    rig, live = rig_of(model, cycle=cycle), []
     for first, second in zip(a, b, strict=True):
         rig.step(a=first, b=second)
         live.append(rig["y"])
     table = Table.from_arrays({"a": a, "b": b}, times_s=np.arange(160) * cycle_s)
-    assert np.array_equal(predict(parse_onnx(lagged), table)["y"].values, live, equal_nan=True)
-    assert 90 < np.isfinite(live).sum() < 130
+    assert np.array_equal(predict(parse_onnx(model), table)["y"].values, live, equal_nan=True)
+    assert 90 < np.isfinite(live).sum() < 135
 
 
 def test_it_is_bad_until_it_has_its_lags_and_no_better_than_its_inputs(lagged):

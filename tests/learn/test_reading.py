@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from edgectl.errors import InputError
 from edgectl.learn import ReadOptions, read_table
 from edgectl.learn.description import describe
+from tests.journal.recording import Recording, edgectl
 
 START = datetime(2025, 3, 14, 23, 59, 0)
 TIMES = [START + timedelta(seconds=10 * row) for row in range(12)]
@@ -214,6 +215,23 @@ def test_the_hour_that_comes_twice_is_not_shuffled(read):
     assert len(as_written.runs()) == 2
     assert_array_equal(np.diff(zoned.times_s), 1200)
     assert describe(zoned)["start"] == "2025-10-25T23:40:00Z"
+
+
+def test_seconds_that_start_again_with_each_batch_are_not_sorted(read):
+    table = read("time,a\n" + "".join(f"{row % 20},{row}\n" for row in range(1200)))
+    assert_array_equal(table["a"].values, range(1200))
+    assert len(table.runs()) == 60
+
+
+def test_the_journals_export_is_read_as_it_is(tmp_path):
+    plant = Recording(tmp_path).run(30)
+    plant.step(level=None)
+    plant.run(9).close()
+    assert edgectl("export", plant.config_path, "-o", tmp_path / "out.csv").status == 0
+    table = read_table(tmp_path / "out.csv")
+    assert (table.period_s, table.timezone, table.notes) == (1, "UTC", ())
+    for name in plant.rows[0]:
+        assert_allclose(table[name].values, [row[name] for row in plant.rows], rtol=1e-14)
 
 
 def test_times_cut_to_the_minute_keep_every_row(read):

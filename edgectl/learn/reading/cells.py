@@ -15,7 +15,7 @@ from edgectl.learn.read_options import ReadOptions
 from edgectl.learn.reading.heading import Heading, Kind, find_heading
 from edgectl.learn.reading.source import Row, Source
 from edgectl.learn.reading.spelling import number_in
-from edgectl.learn.table import Floats, Indices, Mask, find_name
+from edgectl.learn.table import Floats, Indices, Mask, counted, find_name
 
 CHUNK_CELLS = 1_000_000
 MAX_CELLS = 200_000_000
@@ -80,10 +80,7 @@ def read_sheet(source: Source, options: ReadOptions, progress: Callable[[float],
         kind in (Kind.DATE, Kind.CLOCK) or name.casefold() in labels
         for name, kind in zip(heading.names, heading.kinds, strict=True)
     ]
-    fast_mark = "." if source.from_workbook or source.separator == "," else mark or "."
-    # In a file of decimal commas, 1.234 must not be taken as it stands.
-    if mark == "," and source.separator == ",":
-        as_text = [True] * len(as_text)
+    fast_mark = "." if source.from_workbook else mark or "."
     collectors = [_Collector(None if text else fast_mark) for text in as_text]
     width = max(len(heading.names), *map(len, rows[heading.first_row :] or [[]]))
     count = 0
@@ -243,18 +240,18 @@ def _without_furniture(columns: list[Cells], header: Row, cut_short: bool) -> tu
     again = np.sum(named, axis=0) * 2 > len(columns) if named else np.zeros_like(keep)
     last_rows = np.flatnonzero(keep)[-FOOTER_ROWS:]
     footer = {row: text for row in last_rows for cells in columns if (text := _summary_word(cells, row))}
-    reasons = {
-        "empty rows": int((~keep[: last_rows[-1]]).sum()),
-        "rows that repeat the header": int(again.sum()),
-        f"rows below the data ({', '.join(footer.values())})": len(footer),
-        "last line, which is cut short": int(cut_short and last_rows[-1] not in footer),
+    notes = {
+        f"Skipped {counted((~keep[: last_rows[-1]]).sum(), 'empty row')}.": not keep[: last_rows[-1]].all(),
+        f"Skipped the header again in {counted(again.sum(), 'row')}.": again.any(),
+        f"Skipped the rows below the data: {', '.join(footer.values())}.": bool(footer),
+        "Skipped the last line, which is cut short.": cut_short and last_rows[-1] not in footer,
     }
     keep &= ~again
     keep[[*footer, *last_rows[-1:][:cut_short]]] = False
     if not keep.any():
         raise InputError("it has a header but no rows of data")
-    notes = [f"Skipped {count:,} {what}." for what, count in reasons.items() if count]
-    return columns if keep.all() else [cells.take(keep) for cells in columns], notes
+    kept = columns if keep.all() else [cells.take(keep) for cells in columns]
+    return kept, [note for note, applies in notes.items() if applies]
 
 
 def _summary_word(cells: Cells, row: int) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from edgectl.learn.read_options import ReadOptions
 from edgectl.learn.reading.cells import Cells, ambiguous_number
 from edgectl.learn.reading.spelling import NOTHING, TRUTH, Number, is_status, number_in
-from edgectl.learn.table import Column, Floats, listed
+from edgectl.learn.table import Column, Floats, counted, listed
 
 # Beyond this, a number is a historian's mark for no reading, such as 3.4e38.
 LARGEST = 1e30
@@ -99,13 +99,13 @@ class Typist:
 
     def notes(self) -> list[str]:
         found = [
-            f"{name}: {counts.total():,} cells are no reading, and count as missing: "
+            f"{name}: no reading in {counted(counts.total(), 'cell')}, taken as missing: "
             f"{listed([f'{text[:30]!r} ({count:,})' for text, count in counts.most_common()], 4)}."
             for name, counts in self.dropped.items()
         ]
         if len(found) <= 8:
             return found
-        return [*found[:6], f"So do cells of {listed(list(self.dropped)[6:])}."]
+        return [*found[:6], f"There are such cells also in {listed(list(self.dropped)[6:])}."]
 
 
 def _in_order(labels: set[str]) -> list[str]:

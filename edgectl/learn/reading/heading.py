@@ -9,7 +9,7 @@ from functools import lru_cache
 from edgectl.errors import InputError
 from edgectl.learn.reading.source import Row
 from edgectl.learn.reading.spelling import is_clock, is_date, is_status, number_in, plain
-from edgectl.learn.table import UNIT_IN_NAME, listed
+from edgectl.learn.table import UNIT_IN_NAME, counted, listed
 
 UNIT = re.compile(
     r"(?i)[(\[].*[)\]]|.*[%°/‰].*|-+|units?|单位|(deg ?|grad )?[CFK]|[mkcµμ]?(m[23]?|g|s|l|pa|bar[ag]?|w|wh|a|v|hz|n|j)|"
@@ -88,11 +88,12 @@ def find_heading(rows: list[Row], spaced: bool, header_row: int | None) -> Headi
         first = _first_data_row(rows, profile)
         block = _block_above(rows, first, profile)
         header = max(block, key=_header_merit, default=[])
+        # A title names too few columns. A data frame's index has no name either, but its place is kept.
+        if 2 * (sum(map(bool, header)) + (header[:1] == [""])) <= len(profile.valued):
+            header = []
     else:
         first, block = _below_header(rows, header_row, profile)
         header = block[0] if block else []
-    if sum(map(bool, header)) * 2 < len(profile.valued) and header_row is None:
-        header = []
     below = block[block.index(header) + 1 :] if header else []
     above = block[: block.index(header)] if header else []
     units = next(filter(_is_units, below + above), [])
@@ -102,7 +103,9 @@ def find_heading(rows: list[Row], spaced: bool, header_row: int | None) -> Headi
         " ".join(filter(None, row))[:40] for row in rows[:first] if any(row) and row not in (header, units)
     ]
     if skipped:
-        notes.append(f"Skipped {len(skipped)} lines above the data: {listed(list(map(repr, skipped)), 3)}.")
+        notes.append(
+            f"Skipped {counted(len(skipped), 'line')} above the data: {listed(list(map(repr, skipped)), 3)}."
+        )
     found_units = [_unit(name, cell) for name, cell in zip(names, _padded(units, len(names)), strict=True)]
     kinds = (profile.kinds + [Kind.EMPTY] * width)[: len(names)]
     return Heading(names, found_units, kinds, first, _fitted(header, profile), notes)

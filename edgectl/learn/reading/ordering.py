@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from edgectl.errors import InputError
-from edgectl.learn.table import Floats, Indices, Table, usual_period_s
+from edgectl.learn.table import Floats, Indices, Table, counted, usual_period_s
 
 MOST_CLOCK_CHANGES = 50
 LONGEST_CLOCK_CHANGE_S = 3700
@@ -34,7 +34,7 @@ def in_time_order(table: Table) -> Table:
             " If it is the end of summer time, give --timezone." if table.dated and not table.timezone else ""
         )
         notes.append(
-            f"The clock is set back {eras[-1]} times. The rows keep their order, and lags stop there.{hint}"
+            f"The clock is set back {counted(eras[-1], 'time')}. The rows keep their order, and lags stop there.{hint}"
         )
     file_rows = np.full(len(times), -1)
     file_rows[rows[order]] = np.arange(len(rows))
@@ -62,6 +62,8 @@ def _eras(table: Table, rows: Indices) -> Indices:
     if len(back) <= MOST_CLOCK_CHANGES:
         period_s = usual_period_s(times) or 0.0
         starts[[place for place in back if _is_set_back(table, rows, place, period_s)]] = True
+    elif not table.dated and len(back) < len(rows) / 3:
+        starts[back] = True  # The seconds since each batch began.
     return np.cumsum(starts)
 
 
@@ -111,7 +113,16 @@ def _spread(table: Table, starts: Indices, groups: Indices) -> Table:
     """A spreadsheet saves times to the minute, whatever the rate of the rows."""
     times: Floats = table.times_s  # type: ignore[assignment]
     resolution_s = usual_period_s(times)
-    if resolution_s not in (1, 60):
+    # Rows that had to be sorted together, or differ in a label, are from different lines or vessels.
+    was_sorted = (
+        table.file_rows is not None and len(set(np.sign(np.diff(table.file_rows[table.file_rows >= 0])))) > 1
+    )
+    labels = (column.values for column in table.columns.values() if column.categories)
+    if (
+        resolution_s not in (1, 60)
+        or was_sorted
+        or any(np.mean(np.diff(values) != 0) > 0.9 for values in labels)
+    ):
         return table.noting("Many rows share their time, so they are taken as evenly spaced.")
     counts = np.diff(starts, append=len(times))
     slots = np.maximum(counts, int(np.median(counts)))

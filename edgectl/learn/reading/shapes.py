@@ -7,8 +7,8 @@ import numpy as np
 
 from edgectl.errors import InputError
 from edgectl.learn.read_options import ReadOptions
-from edgectl.learn.reading.cells import MAX_CELLS, Cells, Sheet
-from edgectl.learn.reading.clock import Clock, find_clock
+from edgectl.learn.reading.cells import Cells, Sheet
+from edgectl.learn.reading.clock import TIME_NAME, Clock, find_clock
 from edgectl.learn.reading.columns import Typist
 from edgectl.learn.reading.heading import Kind
 from edgectl.learn.reading.source import MAX_COLUMNS
@@ -22,6 +22,7 @@ TAG_NAME = re.compile(
 VALUE_NAME = re.compile(
     r"(?i)_?(var|tag|real|float|num(eric)?)?[ _]?(value|val)|reading|result|wert|(数|测量|变量|当前)?值"
 )
+BOOKKEEPING_NAME = re.compile(r"(?i)time|id$|index|flag|milli|^ms|^no\.?$|序号")
 UNIT_NAME = re.compile(r"(?i)(eng(ineering)?[ _]?)?units?|uom|einheit|单位")
 
 
@@ -104,10 +105,11 @@ def _validities(
 
 
 def _tag_and_value(sheet: Sheet, options: ReadOptions) -> tuple[Cells, Cells] | None:
+    """The two columns of a file with one tag a row, or None if it is not one."""
     if options.tag_column == "none":
         return None
     columns = [cells for cells in sheet.columns.values() if cells.kind not in (Kind.DATE, Kind.CLOCK)]
-    tags = [cells for cells in columns if TAG_NAME.fullmatch(cells.name) and cells.name.lower() != "id"]
+    tags = [cells for cells in columns if TAG_NAME.fullmatch(cells.name) and _repeats(cells)]
     values = [cells for cells in columns if VALUE_NAME.fullmatch(cells.name)]
     if len(sheet.columns) == 3 and len(columns) == 2 and not (tags and values) and _shares_times(sheet):
         tags, values = (
@@ -122,14 +124,19 @@ def _tag_and_value(sheet: Sheet, options: ReadOptions) -> tuple[Cells, Cells] | 
     if options.tag_column or options.value_column:
         if not tags or not values:
             raise InputError("a file with one tag a row needs both --tag-column and --value-column")
-    elif not (
-        tags
-        and values
-        and len(columns) <= 8
-        and find_clock(sheet, options.model_copy(update={"timezone": None}), np.zeros(0, np.intp))
-    ):
-        return None
-    return tags[0], values[0]
+        return tags[0], values[0]
+    names = [cells.name for cells in columns if cells.kind is Kind.NUMBER]
+    measurements = [
+        name for name in names if not is_validity_name(name) and not BOOKKEEPING_NAME.search(name)
+    ]
+    has_time = len(columns) < len(sheet.columns) or options.time or any(map(TIME_NAME.fullmatch, names))
+    return (tags[0], values[0]) if tags and values and has_time and len(measurements) <= 2 else None
+
+
+def _repeats(cells: Cells) -> bool:
+    """Whether it holds names, or numbers that stand for names, and each comes again."""
+    numbers = np.unique(cells.numbers[np.isfinite(cells.numbers)])
+    return not (numbers % 1).any() and 0 < 2 * (len(cells.texts) + len(numbers)) <= len(cells.numbers) + 1
 
 
 def _shares_times(sheet: Sheet) -> bool:
@@ -153,7 +160,7 @@ def _by_tag(
     clock = find_clock(sheet, options, codes)
     if clock is None:
         raise InputError("a file with one tag a row needs a column of times: name it with --time")
-    if len(tags.categories) > MAX_COLUMNS or len(tags.categories) * len(clock.seconds) > 1000 * MAX_CELLS:
+    if len(tags.categories) > MAX_COLUMNS:
         raise InputError(f"column {tags.name!r} names more than {MAX_COLUMNS:,} tags")
     others = {
         name: cells

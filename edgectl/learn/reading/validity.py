@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
 from edgectl.errors import InputError
 from edgectl.learn.reading.cells import Cells
-from edgectl.learn.reading.spelling import is_status
+from edgectl.learn.reading.spelling import is_status, number_in
 from edgectl.learn.table import Mask, listed
 
 SURE_NAME = re.compile(r"(?i)(is_?)?valid(ity)?|gültigkeit|有效性?|质量码|数据质量")
@@ -17,6 +18,7 @@ GOOD_WORD = re.compile(r"(?i)good.*|ok|valid|true|yes|gut|好|良好|正常|有�
 BAD_WORD = re.compile(r"(?i)false|no|nok|questionable|substituted|stale|suspect|schlecht")
 # OPC DA, and the quality codes of Siemens, which begin at 128.
 OPC_GOOD = (128, 192)
+MOST_MARKS = 1000
 
 
 def is_validity_name(name: str) -> bool:
@@ -32,8 +34,9 @@ def owner_of(name: str, names: Iterable[str]) -> str | None:
 
 def good_rows(cells: Cells, given: tuple[str, ...], sure: bool) -> Mask | None:
     """Where the column says good. None if it is not `sure` to be about validity, and does not look it."""
+    cells = _with_all_numbers(cells)
     numbers = np.unique(cells.numbers[np.isfinite(cells.numbers)])
-    marks = [*cells.texts, *(f"{number:.15g}" for number in numbers[:1000])]
+    marks = [*cells.texts, *(f"{number:.15g}" for number in numbers[:MOST_MARKS])]
     good = set(given) if given and sure else _good_marks(cells, numbers, sure)
     if good is None:
         if sure:
@@ -46,6 +49,16 @@ def good_rows(cells: Cells, given: tuple[str, ...], sure: bool) -> Mask | None:
     rows = cells.by_row([float(text.casefold() in folded) for text in cells.texts]) == 1
     rows |= np.isin(cells.numbers, [number for number in numbers if f"{number:.15g}" in good])
     return rows | ~cells.filled if "" in good else rows
+
+
+def _with_all_numbers(cells: Cells) -> Cells:
+    """Marks such as "1.0" in a file of decimal commas are still among the texts."""
+    found = [number_in(text) for text in cells.texts[:MOST_MARKS]]
+    if cells.codes is None or len(cells.texts) > MOST_MARKS or not any(found):
+        return cells
+    numbers = cells.by_row([min(number.meanings.values()) if number else np.nan for number in found])
+    codes = np.where(np.isnan(numbers), cells.codes, -1)
+    return replace(cells, numbers=np.fmax(numbers, cells.numbers), codes=codes).take(np.arange(len(codes)))
 
 
 def _good_marks(cells: Cells, numbers: np.ndarray, sure: bool) -> set[str] | None:
