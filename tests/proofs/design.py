@@ -26,7 +26,7 @@ class Erratic(Block):
         mood = self.table.values[self.mood]
         if mood == -1:
             raise RuntimeError("out of sorts")
-        self.table.values[self.output] = {-2: float("nan"), -3: float("inf"), -4: -float("inf")}.get(mood, mood)
+        self.table.values[self.output] = float({-2: "nan", -3: "inf", -4: "-inf"}.get(mood, mood))
         self.table.quality[self.output] = self.table.quality[self.mood]
 '''
 

@@ -111,7 +111,7 @@ class Watch:
             self._check_mode(seen)
         else:
             self._check_mode(seen)
-            self._require(not abs(seen.demand) == inf, "only numbers are written")
+            self._require(abs(seen.demand) != inf, "only numbers are written")
             (self._check_safe if self.mode == "safe" else self._check_move)(seen)
             self.moved |= not isnan(seen.demand)
         self.last_demand, self.last_time_s = seen.demand, seen.time_s

@@ -31,10 +31,10 @@ from tests.proofs.live import service
 SPEED = 50
 CYCLE = "5ms"  # At that speed it never rests, and a link's exchange may last several cycles.
 DEVICE_FAULTS = [
-    {"fault": "loss", "share": 0.3}, {"fault": "corruption", "share": 0.3}, {"fault": "late_reply", "share": 0.2},
-    {"fault": "delay", "delay": "20ms"}, {"fault": "exception"}, {"fault": "half_open"}, {"fault": "unplugged"},
-    {"fault": "reboot"},
-]  # fmt: skip
+    *({"fault": name, "share": 0.3} for name in ("loss", "corruption", "late_reply")),
+    *({"fault": name} for name in ("exception", "half_open", "unplugged", "reboot")),
+    {"fault": "delay", "delay": "20ms"},
+]
 SENSOR_FAULTS = [{"fault": "dropout"}, {"fault": "freeze"}, {"fault": "spike", "size": 20.0}]
 # `edgectl run`, but faster than the clock.
 LAUNCHER = """

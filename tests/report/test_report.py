@@ -16,7 +16,14 @@ from tests.journal.recording import TANK, Recording, edgectl
 
 LABEL = "糖 <script>alert(1)</script>"
 INPUT = '[inputs.{}]\ndevice = "rio"\nregister = "input:{}"\ntype = "float32"\n'
-OUTPUT = '[outputs.{}]\ndevice = "rio"\nregister = "holding:{}"\ntype = "float32"\nlimits = [0, 100]\nsafe = 0\n{}\n'
+OUTPUT = """[outputs.{}]
+device = "rio"
+register = "holding:{}"
+type = "float32"
+limits = [0, 100]
+safe = 0
+{}
+"""
 PLANT = (
     TANK.replace('cycle = "1s"', f'cycle = "1s"\nlabel = "{LABEL}"').replace("high = 33", "high = 31.9")
     + "".join(INPUT.format(name, 2 + 2 * place) for place, name in enumerate(["flow", "saw", "moisture"]))
