@@ -7,17 +7,16 @@ from math import inf
 from firmware_io.arrears import Arrears
 from firmware_io.device import Device
 from firmware_io.echo import EchoFilter
-from firmware_io.framing import FRAMINGS, FramingError
+from firmware_io.framing import FRAMINGS, Found, FramingError
 from firmware_io.messages import ACKNOWLEDGE, EXCEPTION_BIT, is_exception_to, mismatch_words
 from firmware_io.modbus_link import ModbusLink
 from firmware_io.poller import Poller
+from firmware_io.repeats import Repeats
 from firmware_io.request import Read, Request
 
 ONLY = b""  # The key of the one request that can be under way.
 # After a damaged or suspect frame, a better one gets this long beyond twice the unit's slowest time.
 SECOND_CHANCE_S = 0.05
-# For this long after a link was heard to repeat a frame, a better one gets the whole timeout.
-REPEATS_REMEMBERED_S = 60.0
 
 
 class EchoTest(Read):
@@ -36,7 +35,7 @@ class BusLink(ModbusLink):
             "_echo",
             "_arrears",
             "_guarded_until",
-            "_previous",
+            "_repeats",
             "_ended_at",
             "_rest",
             "_suspect",
@@ -56,8 +55,8 @@ class BusLink(ModbusLink):
         self._units = {device.settings.unit_id: device for device in devices}
         self._late_units: set[int] = set()
         self._latest = devices[0]  # Noise is counted against the device that was asked last.
-        self._previous = b"", b""  # The last request that was answered, and its reply.
-        self._ended_at = self._repeating_until = 0.0
+        self._repeats = Repeats()
+        self._ended_at = 0.0
         self._rest = b""
         self._suspect = b""  # A reply that is taken only if no other follows.
         self._suspect_at = 0.0
@@ -107,22 +106,28 @@ class BusLink(ModbusLink):
             return
         self._rest = found.rest
         self._latest.noise_bytes += found.noise
-        answers = [body for body in found.bodies if request and _answers(request, body)]
-        is_watched = (
-            request and not request.is_write and self._arrears.watches(request.expected, request.sent_at)
-        )
-        # Of two that fit, the earlier was left over from another request.
+        if request:
+            self._match(request, found, now)
+        else:
+            for body in found.bodies:
+                self._note_stray(None, body, now)
+        self.advance(now)
+
+    def _match(self, request: Request, found: Found, now: float) -> None:
+        is_watched = not request.is_write and self._arrears.watches(request.expected, request.sent_at)
+        # Of several that fit, one that was seen before or came earlier is left over from another request.
+        answers = [body for body in found.bodies if _answers(request, body)]
+        answers.sort(key=lambda body: not self._may_be_repeat(request, body))
         for body in found.bodies:
             if not answers or body is not answers[-1]:
                 self._note_stray(request, body, now)
-        if request and answers and is_watched:
+        if answers and is_watched:
             self._await_rival(request, answers, now)
-        elif request and answers:
+        elif answers:
             self._consider(request, answers[-1], now)
-        elif request and found.damaged:
+        elif found.damaged:
             self._damaged = True
             self._give_second_chance(request, now)
-        self.advance(now)
 
     def _note_stray(self, request: Request | None, body: bytes, now: float) -> None:
         if request and body[1:] == bytes([request.body[1] | EXCEPTION_BIT, ACKNOWLEDGE]):
@@ -132,27 +137,26 @@ class BusLink(ModbusLink):
             self._late_units.add(body[0])
         else:
             self._units.get(body[0], self._latest).bad_replies += 1
-            if body == self._previous[1]:
-                self._repeating_until = now + REPEATS_REMEMBERED_S
+            self._repeats.strayed(body, now)
             if request:
                 self._hint = mismatch_words(request.body, request.expected, body)
 
     def _consider(self, request: Request, reply: bytes, now: float) -> None:
-        previous_body, previous_reply = self._previous
-        # Either a converter has repeated the last frame, or two places hold the same.
-        is_twin = reply == previous_reply and request.body != previous_body
-        if self._suspect and reply != self._suspect:
-            self._note_stray(None, self._suspect, now)
-            self._accept(request, reply, now)
-        elif (is_twin and now < self._repeating_until) or (
-            len(reply) == 3 and self._arrears.covers(reply, now)
-        ):
+        may_be_owed = len(reply) == 3 and self._arrears.covers(reply, now)
+        if self._suspect:
+            if reply != self._suspect:
+                self._note_stray(None, self._suspect, now)
+                self._accept(request, reply, now)
+        elif may_be_owed or self._repeats.is_likely_repeat(request.body, reply, now):
             self._suspect, self._suspect_at = reply, now
-        elif is_twin and reply != request.last_reply:
+        elif self._may_be_repeat(request, reply) and not request.is_confirming:
             self._suspect, self._suspect_at = reply, now
             self._give_second_chance(request, now)
         else:
             self._accept(request, reply, now)
+
+    def _may_be_repeat(self, request: Request, reply: bytes) -> bool:
+        return reply != request.last_reply and self._repeats.is_twin(request.body, reply)
 
     def _await_rival(self, request: Request, answers: list[bytes], now: float) -> None:
         """If two replies come, one is the reply that was owed, and there is no telling which."""
@@ -173,9 +177,9 @@ class BusLink(ModbusLink):
 
     def _accept(self, request: Request, reply: bytes, now: float) -> None:
         self._end(request, self._framing.frame_size(len(reply)), now)
-        self._previous = request.body, reply
+        self._repeats.accepted(request.body, reply)
         self._late_units.discard(reply[0])
-        request.last_reply = reply
+        request.last_reply, request.is_confirming = reply, False
         is_sure = not self._arrears.debts or self._arrears.answered(
             request.body, request.expected, request.sent_at, now
         )
@@ -196,9 +200,7 @@ class BusLink(ModbusLink):
     def expired(self, key: bytes, now: float) -> None:
         request = self.pending[ONLY]
         if self._suspect:
-            # The wait was ours, so it must not count as the device's time.
-            request.sent_at += now - self._suspect_at
-            self._accept(request, self._suspect, now)
+            self._settle_suspect(request, now)
             return
         hint = self._timeout_hint(request)
         self._end(request, 0, now)
@@ -213,6 +215,20 @@ class BusLink(ModbusLink):
             self.drop(now, None)
         elif not self.endpoint.path:
             self.drop_if_dead(now)
+
+    def _settle_suspect(self, request: Request, now: float) -> None:
+        """No other reply has come. It may have been lost, so one that may be a repeat is asked for again."""
+        if (
+            request.worth_repeating
+            and not request.is_confirming
+            and self._may_be_repeat(request, self._suspect)
+        ):
+            request.is_confirming = True
+            self._end(request, self._framing.frame_size(len(self._suspect)), now)
+            (self.writes if request.is_write else self.reads).appendleft(request)
+            return
+        request.sent_at += now - self._suspect_at  # The wait was ours, and is not part of the reply time.
+        self._accept(request, self._suspect, now)
 
     def _guard_s(self, device: Device) -> float:
         if self._is_tcp:
@@ -241,7 +257,7 @@ class BusLink(ModbusLink):
         # The bus behind a converter lives on, and its reply may arrive on the next connection.
         if request := self.pending.get(ONLY):
             self._owe(request, now)
-        self._rest, self._previous = b"", (b"", b"")
+        self._rest = b""
         self._echo.reopened()
         super().closed(now)
 

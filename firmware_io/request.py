@@ -38,6 +38,7 @@ class Request:
         self.misses = 0
         self.replies_at_miss = 0  # The device's count, to tell whether it has answered others since.
         self.last_reply = b""
+        self.is_confirming = False  # It is being sent again because its reply may have been a repeat.
 
     def __str__(self) -> str:
         last = f"-{self.first.address + self.count - 1}" if self.count > 1 else ""

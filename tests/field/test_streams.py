@@ -8,6 +8,8 @@ import heapq
 import random
 from array import array
 from collections import defaultdict
+from functools import partial
+from itertools import product
 
 import pytest
 
@@ -197,6 +199,37 @@ def test_one_reply_late_by_any_time_up_to_seven_timeouts(world):
                 lambda number, _, frame, late=late, step=step: [(0.01 * step * (number == late), frame)]
             )
             world.recover(after=late + 1)
+
+
+def test_one_reply_repeated_after_any_time(world):
+    def fault(address, delay_s, number, request, frame):
+        if request[:4] != bytes([1, 3, 0, address]) or number < 8 or hit:
+            return [(0, frame)]
+        hit.append(number)
+        return [(0, frame), (delay_s, frame)]
+
+    for address, delay_s in product((111, 222), [0.005 * step for step in range(44)]):
+        hit = []
+        world.start(partial(fault, address, delay_s))
+        world.recover(after=40)
+        assert hit
+
+
+def test_a_repeat_in_place_of_a_lost_reply(world):
+    frames = {}
+
+    def fault(number, request, frame):
+        frames[request[:4]] = frame
+        is_hit = (
+            number > 12
+            and request[:4] == bytes([1, 3, 0, 222])
+            and frames.setdefault("hit", number) == number
+        )
+        return [(0, frames[bytes([1, 3, 0, 111])] if is_hit else frame)]
+
+    world.start(fault)
+    world.recover(after=40)
+    assert "hit" in frames
 
 
 def test_every_reply_late(world):
