@@ -88,7 +88,8 @@ class Onnx(Block):
         self.state_key = f"{digest} {self.period_s} {signals} {self.lab and self.lab.slot_s}"
 
         self.history = predictor.history
-        self.lab_state, self.lab_log = (self.lab.state, self.lab.log) if self.lab else (None, None)
+        self.lab_state: Any = self.lab and self.lab.state
+        self.lab_log: Any = self.lab and self.lab.log
         self.due_s = NEVER_SAMPLED
         self.check_due_s = NEVER_SAMPLED if watches_range else inf
         self.results: Any = None  # Held from one sample to the next.
@@ -115,8 +116,9 @@ class Onnx(Block):
         if lags and period_s < cycle_s * 0.98:
             raise SettingError(
                 "model",
-                f"its lags are {format_duration(period_s)} apart, and the cycle is {format_duration(cycle_s)}: "
-                f"shorten the cycle, or train it with --period {format_duration(cycle_s)}",
+                f"its lags are {format_duration(period_s)} apart, and the cycle is "
+                f"{format_duration(cycle_s)}: shorten the cycle, or train it with --period "
+                f"{format_duration(cycle_s)}",
             )
         return max(period_s, cycle_s) if lags or period_s > cycle_s else 0.0
 

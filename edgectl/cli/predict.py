@@ -1,3 +1,4 @@
+import sys
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -66,7 +67,7 @@ def command(
     with showing_progress() as progress:
         table = read_table(data, settings_from(ReadOptions, values), progress)
         results = predict(stored, table, inputs=split_names(inputs), hold_s=hold_s, progress=progress)
-    with nullcontext(click.get_binary_stream("stdout")) if str(output) == "-" else replacing(output) as file:
+    with nullcontext(sys.stdout.buffer) if str(output) == "-" else replacing(output) as file:
         rows, with_result = write_csv(results, file)
     if as_json:
         print_json(

@@ -184,7 +184,8 @@ def _show(trained: "Trained") -> None:
         band = "" if evaluation.target.categories else f"; the band is ±{evaluation.band:g}"
         click.echo(
             printable(
-                f"\n{evaluation.target.name}, on {len(evaluation.rows):,} later rows that the fit never saw{band}:"
+                f"\n{evaluation.target.name}, on {len(evaluation.rows):,} later rows that the fit never "
+                f"saw{band}:"
             )
         )
         rows = ([name.replace("_", " "), *each.values()] for name, each in scores.items())

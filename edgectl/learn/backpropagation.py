@@ -69,7 +69,7 @@ class Perceptron:
         weights[:] = matrix @ weights
         return turned
 
-    def _squares(self, parameters: Floats, z: Floats, y: Floats) -> tuple[float, Floats]:
+    def _squares(self, parameters: np.ndarray, z: np.ndarray, y: np.ndarray) -> tuple[float, Floats]:
         """The sum of squared errors, and half its gradient."""
         layer, last = self.parts(parameters)
         squares, slope = 0.0, np.zeros(len(parameters))

@@ -37,7 +37,7 @@ def _describe_column(column: Column) -> dict[str, Any]:
         "count": len(known),
         "missing": len(column.values) - len(known),
     }
-    figures = {"mean": np.mean, "std": np.std, "min": np.min, "max": np.max}
+    figures: dict[str, Any] = {"mean": np.mean, "std": np.std, "min": np.min, "max": np.max}
     has_figures = len(known) and not column.categories
     facts |= {name: float(f"{find(known):.14g}") if has_figures else None for name, find in figures.items()}
     if column.categories:

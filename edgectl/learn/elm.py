@@ -139,7 +139,7 @@ class Elm(PredictorMethod):
         def show(intermediate_result: Any) -> None:
             job.progress("Evolving the ELM", intermediate_result.nit / generations)
 
-        bounds = np.log([(4, SIZES[-1]), (0.2, 3.0), HIDDEN_PENALTIES[[0, -1]]])
+        bounds = np.log([(4, SIZES[-1]), (0.2, 3.0), (HIDDEN_PENALTIES[0], HIDDEN_PENALTIES[-1])])
         found = differential_evolution(
             cost,
             bounds,
@@ -158,7 +158,11 @@ class Elm(PredictorMethod):
         machine = self.machine(samples, features, shape.hidden, shape.spread, job)
         moments = machine.moments(samples)
         penalties = shape.penalties(features.count)
-        covariance = np.linalg.inv(moments.penalised(moments.total, penalties)) if self.updatable else None
+        covariance = (
+            np.linalg.inv(moments.penalised(moments.total, penalties)).astype(float)
+            if self.updatable
+            else None
+        )
         return ElmFit(samples, machine, shape, moments.solve(moments.total, penalties), covariance)
 
     def _updated(self, samples: Samples, job: Job) -> "ElmFit":

@@ -36,8 +36,8 @@ class Features:
         )
         if features.count > MAX_FEATURES:
             raise InputError(
-                f"the inputs, with their lags and categories, make {features.count:,} features, and the limit "
-                f"is {MAX_FEATURES:,}: name fewer with --inputs"
+                f"the inputs, with their lags and categories, make {features.count:,} features, and the "
+                f"limit is {MAX_FEATURES:,}: name fewer with --inputs"
             )
         return features
 

@@ -1,8 +1,8 @@
 '''How a training method plugs in.
 
-`edgectl train NAME` imports `edgectl.learn.NAME`, a module or a package, and takes its `METHOD`: a subclass of
-`PredictorMethod` or `SeriesMethod`. The class is the method's settings. Each field is a keyword in Python and
-an option on the command line, with the docstring under it as help:
+`edgectl train NAME` imports `edgectl.learn.NAME`, a module or a package, and takes its `METHOD`: a subclass
+of `PredictorMethod` or `SeriesMethod`. The class is the method's settings. Each field is a keyword in Python
+and an option on the command line, with the docstring under it as help:
 
     class Ridge(PredictorMethod):
         """One line for --help."""
@@ -20,7 +20,7 @@ repeated, and a `dict[str, X]` the same of NAME=VALUE. Anything else reaches pyd
 and `Path` work. An alias names the option. To refuse data or options, raise `InputError`.
 '''
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -32,7 +32,7 @@ from edgectl.errors import InputError
 from edgectl.learn import METHODS
 from edgectl.learn.graph import Graph
 from edgectl.learn.samples import Samples
-from edgectl.learn.table import Column, Floats, Table
+from edgectl.learn.table import Column, Floats, Progress, Table
 from edgectl.models.card import Card, Variable
 from edgectl.models.store import Arrays, StoredModel
 from firmware_io.schema import Settings
@@ -52,8 +52,7 @@ class Job:
     test_share: float = 0.2  # The later share of the rows that is kept for scoring.
     inputs_given: bool = False
     earlier: StoredModel | None = None  # The model of --update, with its card and arrays.
-    # Say what is being done now, and how far along it is from 0 to 1.
-    progress: Callable[[str, float], None] = field(default=lambda doing, done: None)
+    progress: Progress = field(default=lambda doing, done: None)
 
     def rng(self) -> np.random.Generator:
         """A fresh generator, so that the same seed gives the same model."""

@@ -119,7 +119,8 @@ class MlpFit(NetworkFit):
             for entry in self.ranking[:5]
         )
         return [
-            f"A {'-'.join(map(str, self.sizes))} {self.network.activation.lower()} network; weight decay {self.decay:g}.",
+            f"A {'-'.join(map(str, self.sizes))} {self.network.activation.lower()} network; weight decay "
+            f"{self.decay:g}.",
             f"Strongest inputs, by XGBoost gain: {', '.join(strongest)}.",
         ]
 

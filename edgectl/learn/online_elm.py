@@ -42,10 +42,8 @@ def _learn(
     size, count = len(covariance), features.shape[1]
     regressor, gain = np.ones(size), np.empty(size)
     for row in range(len(y)):
-        for i in range(count):
-            regressor[i] = features[row, i]
-        for i in range(hidden.shape[1]):
-            regressor[count + i] = hidden[row, i]
+        for i in range(size - 1):
+            regressor[i] = features[row, i] if i < count else hidden[row, i - count]
         trace, leverage = 0.0, 0.0
         for i in range(size):
             total = 0.0

@@ -10,7 +10,7 @@ import numpy as np
 from edgectl.errors import InputError
 from edgectl.learn.samples import chunks
 from edgectl.learn.sampling import held, is_faster, resampled, sample_rows
-from edgectl.learn.table import Column, Floats, Progress, Table
+from edgectl.learn.table import Column, Floats, Progress, Table, whole_rows
 from edgectl.models.card import Card, Variable
 from edgectl.models.predictor import Predictor
 from edgectl.models.store import StoredModel, read_model
@@ -53,7 +53,8 @@ def _check_count(names: Sequence[str], variables: Sequence[Variable]) -> None:
     if len(names) != len(variables):
         wanted = ", ".join(variable.name for variable in variables[:30])
         raise InputError(
-            f"the model takes {len(variables)} inputs ({wanted}), not {len(names)}: name their columns with --inputs"
+            f"the model takes {len(variables)} inputs ({wanted}), not {len(names)}: name their columns with "
+            "--inputs"
         )
 
 
@@ -71,7 +72,7 @@ def _with_inputs(table: Table, card: Card, names: Sequence[str] | None, hold_s: 
 
 def _run_onnx(predictor: Predictor, table: Table, matrix: Floats, progress: Progress) -> list[Column]:
     """As in the daemon, a result stands until the next sample, but not while an input is missing."""
-    complete = np.isfinite(matrix).all(axis=1)
+    complete = whole_rows(matrix)
     if (
         predictor.period_s
         and (predictor.lags or _is_faster_log(table, predictor.period_s))

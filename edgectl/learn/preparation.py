@@ -15,7 +15,8 @@ from firmware_io.schema import Period, Settings
 
 MAX_CATEGORIES = 50
 COUNTER_NAME = re.compile(
-    r"(k|n|i|#|no\.?|nr\.?|id|idx|index|row|line|obs|sample|record|cycle|step|序号|编号|column1|unnamed: 0|(batch|lot|sample|board)[ _]?(id|no)?)",
+    r"k|n|i|#|no\.?|nr\.?|id|idx|index|row|line|obs(ervation)?|record|cycle|step|序号|编号|column1|"
+    r"unnamed: 0|(batch|lot|sample|board)[ _]?(id|no)?",
     re.I,
 )
 
@@ -118,11 +119,8 @@ class Preparation(Settings):
         if len(column.categories) > min(MAX_CATEGORIES, max(len(known) / 2, 2)):
             return "being text that seldom repeats"
         # The journal's cycle number starts again with each run.
-        if (
-            not column.categories
-            and COUNTER_NAME.fullmatch(column.name)
-            and np.mean(np.diff(known) > 0) > 0.95
-        ):
+        is_whole = not column.categories and COUNTER_NAME.fullmatch(column.name) and not (known % 1).any()
+        if is_whole and np.mean(np.diff(known) > 0) > 0.95:
             return "being row counters"
         return None
 

@@ -62,7 +62,7 @@ class Moments:
         return cho_solve(factor, sums[:size, size:], check_finite=False)
 
     def path(self, sums: Floats, basis: Floats | None = None) -> Floats:
-        """Weights for each of PENALTIES, as [penalties, features + 1, targets], within the span of `basis`."""
+        """Weights for each of PENALTIES, as [penalties, features + 1, targets], in the span of `basis`."""
         count = self.count
         means = sums[count] / sums[count, count]
         covariance = sums / sums[count, count] - np.outer(means, means)
@@ -73,7 +73,7 @@ class Moments:
         return np.concatenate([weights, (means[count + 1 :] - means[:count] @ weights)[:, None]], axis=1)
 
     def validation_error(self, fit: Callable[[Floats], Floats]) -> Floats:
-        """The mean squared error on each block of the weights that `fit` finds from the other blocks' sums."""
+        """The mean squared error, on each block, of the weights that `fit` finds from the others' sums."""
         total = self.total
         squares = np.sum([self.squares(block, fit(total - block)) for block in self.blocks], axis=0)
         return np.maximum(squares / self.rows, 1e-15)

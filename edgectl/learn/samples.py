@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from edgectl.learn.table import Floats, Indices, Table
+from edgectl.learn.table import Floats, Indices, Table, whole_rows
 from edgectl.models.card import Variable
 
 
@@ -96,7 +96,7 @@ class Samples:
 
 def window_rows(table: Table, present: Floats, wanted: Indices | None, lags: int) -> tuple[Indices, Indices]:
     """The timeline of `present`, and the places on it of those `wanted` rows that have `lags` before them."""
-    timeline, starts = table.timeline(np.isfinite(present).all(axis=1))
+    timeline, starts = table.timeline(whole_rows(present))
     places = np.flatnonzero(np.diff(timeline, prepend=-1))
     places = places[places - starts[np.searchsorted(starts, places, "right") - 1] >= lags]
     return timeline, places if wanted is None else places[np.isin(timeline[places], wanted)]
@@ -107,7 +107,7 @@ def make_samples(
 ) -> Samples:
     """A sample for each row that has the targets and a whole window; evenly thinned to `max_cells` of `x`."""
     present, y = table.matrix(layout.inputs), table.matrix(targets)
-    timeline, places = window_rows(table, present, np.flatnonzero(np.isfinite(y).all(axis=1)), layout.lags)
+    timeline, places = window_rows(table, present, np.flatnonzero(whole_rows(y)), layout.lags)
     places = places[evenly(len(places), max_cells // max(layout.width, 1))]
     history = timeline[places[:, None] - np.arange(layout.lags + 1)]
     rows = timeline[places]

@@ -44,7 +44,7 @@ def is_faster(table: Table, period_s: float) -> bool:
 
 
 def resampled(table: Table, period_s: float) -> Table:
-    """One row a period, as the daemon would sample. A sparse column's readings move to the row before them."""
+    """One row a period, as the daemon would sample. Sparse readings move to the row before them."""
     if not is_faster(table, period_s):
         return replace(table, period_s=period_s)
     rows, _, latest = sample_rows(table, period_s)

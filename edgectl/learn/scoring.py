@@ -75,7 +75,8 @@ class Evaluation:
             if own >= CLEARLY * errors["commonest"]:
                 return Verdict(
                     "fail",
-                    f"The model of {name} is no better than always giving the commonest class: {figures}. Do not use it.",
+                    f"The model of {name} is no better than always giving the commonest class: {figures}. "
+                    "Do not use it.",
                 )
             return Verdict("pass", f"The model of {name} beats always giving the commonest class: {figures}.")
         r2 = self.scores["r2"]
@@ -87,9 +88,10 @@ class Evaluation:
             )
         text = f"The model of {name} beats the mean (RMSE {own:.4g} against {errors['mean']:.4g})"
         beats_ridge = own < CLEARLY * errors["ridge"]
-        text += f"{' and' if beats_ridge else ', but is no better than'} ridge regression ({errors['ridge']:.4g})."
+        text += " and" if beats_ridge else ", but is no better than"
+        text += f" ridge regression ({errors['ridge']:.4g})."
         if own >= errors.get("last_value", np.inf):
-            text += f" Where the last value of {name} is known in time, that is closer ({errors['last_value']:.4g})."
+            text += f" Its last value, where that is known in time, is closer ({errors['last_value']:.4g})."
         return Verdict("warn" if own > errors["ridge"] / CLEARLY else "pass", text)
 
 

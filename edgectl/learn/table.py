@@ -138,7 +138,7 @@ class Table:
         return self.columns[find_name(name, self.columns)]
 
     def matrix(self, names: Iterable[str | Variable]) -> Floats:
-        """[rows, columns] of numbers. A bare name must be a column of numbers; a Variable may be a category."""
+        """[rows, columns]. A bare name must be a column of numbers; a Variable may be a category."""
         wanted = [Variable(name=name) if isinstance(name, str) else name for name in names]
         matrix = np.empty((len(self), len(wanted)))
         for place, variable in enumerate(wanted):
@@ -162,7 +162,7 @@ class Table:
 
     @cached_property
     def steps(self) -> Indices:
-        """Sample periods since the row before: 1 as a rule, more after missed samples, huge after a boundary."""
+        """Sample periods since the row before: 1 as a rule, more after missed samples, or BREAK."""
         steps = np.ones(len(self), np.intp)
         if self.times_s is not None and self.period_s:
             # Rounding down up to 0.75 keeps a late sample from counting as a missed one.
@@ -179,7 +179,7 @@ class Table:
         Only rows that have all of `names` count. In place of an odd missed sample, the row before it is
         repeated. So `table.matrix(names)[run]` is an evenly spaced series with no NaN.
         """
-        rows, starts = self.timeline(np.isfinite(self.matrix(self.variables(names))).all(axis=1))
+        rows, starts = self.timeline(whole_rows(self.matrix(self.variables(names))))
         return np.split(rows, starts[1:]) if len(rows) else []
 
     def timeline(self, complete: Mask) -> tuple[Indices, Indices]:
@@ -219,6 +219,11 @@ class Table:
         """The earlier rows and the later ones, cut between batches where there are several."""
         cut = cut_between_batches(np.flatnonzero(self.batch_starts), round(len(self) * (1 - later_share)))
         return self.take(slice(cut)), self.take(slice(cut, None))
+
+
+def whole_rows(matrix: Floats) -> Mask:
+    """Where no value is missing."""
+    return np.asarray(np.isfinite(matrix).all(axis=1))
 
 
 def find_name(name: str, names: Collection[str]) -> str:

@@ -1,7 +1,7 @@
 """Training from start to end: choose the columns, prepare, fit, score, fit on all rows, check and save."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from edgectl.errors import EdgectlError, InputError
-from edgectl.learn.graph import Graph
-from edgectl.learn.method import Fit, Job, Method, Outcome, PredictorMethod, SeriesMethod
-from edgectl.learn.preparation import MAX_CATEGORIES, Preparation
-from edgectl.learn.samples import Layout, Samples, evenly, make_samples
+from edgectl.errors import InputError
+from edgectl.learn.choosing import choose_columns, continuing
+from edgectl.learn.export import checked_onnx, make_card
+from edgectl.learn.method import Job, Method, Outcome, PredictorMethod, SeriesMethod
+from edgectl.learn.preparation import Preparation
+from edgectl.learn.samples import Layout, Samples, make_samples
 from edgectl.learn.scoring import Evaluation, evaluate
-from edgectl.learn.table import Indices, Table, cut_between_batches, listed
+from edgectl.learn.table import Indices, Progress, Table, cut_between_batches
 from edgectl.models.card import MAX_LAGS, Card, Variable
-from edgectl.models.predictor import Predictor
-from edgectl.models.store import StoredModel, npz_bytes, read_model
+from edgectl.models.store import npz_bytes, read_model
 from edgectl.saving import replacing
 
 MIN_SAMPLES = 4
@@ -99,7 +99,7 @@ def train(
     band: float | None = None,
     update: str | PathLike[str] | None = None,
     seed: int = 0,
-    progress: Callable[[str, float], None] = lambda doing, done: None,
+    progress: Progress = lambda doing, done: None,
 ) -> Trained:
     """Fit on the earlier rows and score on the last `test_share`; then, with `refit`, fit again on all.
 
@@ -114,11 +114,11 @@ def train(
     targets = (target,) if isinstance(target, str) else tuple(target)
     job = Job(tuple(inputs or ()), targets, lags, seed, test_share, bool(inputs), None, progress)
     if update is not None:
-        job = _continuing(job, method, read_model(Path(update)))
+        job = continuing(job, method, read_model(Path(update)))
         assert job.earlier and job.earlier.card
         if job.lags:
             preparation = preparation.model_copy(update={"period_s": job.earlier.card.sample_period_s})
-    table, job = _choose_columns(method, preparation.shape(table), job, preparation)
+    table, job = choose_columns(method, preparation.shape(table), job, preparation)
     table = preparation.select(table, job.inputs)
     # Threads would make the last digits depend on the number of cores, and take them from a running daemon.
     with threadpool_limits(1):
@@ -135,67 +135,6 @@ def _train_series(method: SeriesMethod, table: Table, job: Job, preparation: Pre
     return Trained(npz_bytes(card, fit.arrays), card, fit, table)
 
 
-def _continuing(job: Job, method: Method, earlier: StoredModel) -> Job:
-    if not method.updates:
-        raise InputError(f"a model from 'train {method.name}' cannot be updated: train it on all the data")
-    card = earlier.card_of(method.name)
-    targets = tuple(target.name for target in card.targets)
-    if job.inputs_given or job.lags not in (None, card.lags) or job.targets not in ((), targets):
-        raise InputError("--update keeps the model's inputs, target and lags: leave those options out")
-    return replace(
-        job, inputs=card.input_names, targets=targets, lags=card.lags, inputs_given=True, earlier=earlier
-    )
-
-
-def _choose_columns(method: Method, table: Table, job: Job, preparation: Preparation) -> tuple[Table, Job]:
-    targets, others = tuple(table[name].name for name in job.targets), method.other_columns()
-    if not targets and method.max_targets:
-        if not method.target_optional:
-            raise InputError(
-                f"name the column to predict with --target: one of {listed(list(table.columns), 30)}"
-            )
-        targets = tuple(preparation.default_inputs(table, others, method.takes_categories)[0][-1:])
-        table = table.noting(f"With no --target, the last column is predicted: {listed(targets)}.")
-    if len(targets) > method.max_targets:
-        raise InputError(
-            f"'train {method.name}' takes {f'at most {method.max_targets}' if method.max_targets else 'no'} --target"
-        )
-    inputs = [table[name].name for name in job.inputs]
-    if not job.inputs_given:
-        inputs, notes = preparation.default_inputs(table, targets + others, method.takes_categories)
-        table = table.noting(*notes)
-    names = [*targets, *inputs]
-    for name in (*names, *others):
-        if not np.isfinite(table[name].values).any():
-            raise InputError(f"column {name!r} has no values")
-        if names.count(name) > 1:
-            raise InputError(f"{name!r} is named twice among the target and the inputs")
-    if not inputs and not others:
-        raise InputError(" ".join(["no column is left to serve as an input.", *table.notes]))
-    if not method.takes_categories:
-        table.take(slice(1)).matrix(inputs)
-    return _with_typed_targets(method, table, targets), replace(job, inputs=tuple(inputs), targets=targets)
-
-
-def _with_typed_targets(method: Method, table: Table, targets: tuple[str, ...]) -> Table:
-    classifies = isinstance(method, PredictorMethod) and method.classifies
-    for name in targets:
-        if classifies:
-            table = table.with_columns([table[name].as_categories()])
-        column = table[name]
-        if classifies and len(column.categories) > MAX_CATEGORIES:
-            raise InputError(
-                f"{name!r} has {len(column.categories):,} different values, too many for classes: try 'train auto'"
-            )
-        if column.categories and not classifies:
-            raise InputError(
-                f"{name!r} holds text, such as {column.categories[0]!r}: 'train pnn' predicts classes"
-            )
-        if np.nanmin(column.values) == np.nanmax(column.values):
-            raise InputError(f"{name!r} never changes, so there is nothing to learn")
-    return table
-
-
 def _train_predictor(
     method: PredictorMethod, table: Table, job: Job, preparation: Preparation, refit: bool, band: float | None
 ) -> Trained:
@@ -204,7 +143,8 @@ def _train_predictor(
     layout = Layout(inputs, method.default_lags(table, job) if job.lags is None else job.lags)
     if layout.width > MAX_WINDOW:
         raise InputError(
-            f"{len(inputs)} inputs at {layout.lags} lags are over {MAX_WINDOW:,} numbers: use fewer, or a longer --period"
+            f"{len(inputs)} inputs at {layout.lags} lags are over {MAX_WINDOW:,} numbers: use fewer, or a "
+            "longer --period"
         )
     targets = earlier.targets if earlier else table.variables(job.targets)
     names = job.inputs + job.targets
@@ -226,10 +166,10 @@ def _train_predictor(
         clean, used = cleaned(None)
         fit = method.refit(fit, used, job) if evaluations else method.fit(used, job)
     clean = clean.noting(*_sample_notes(table, samples, bool(evaluations)))
-    card = _card(method, fit, used, clean, evaluations, earlier).model_copy(
+    card = make_card(method, fit, used, clean, evaluations, earlier).model_copy(
         update={"hold_s": preparation.hold_s}
     )
-    return Trained(_checked_onnx(fit, card, used), card, fit, clean, evaluations, used)
+    return Trained(checked_onnx(fit, card, used), card, fit, clean, evaluations, used)
 
 
 def _samples(table: Table, layout: Layout, targets: tuple[Variable, ...]) -> Samples:
@@ -244,7 +184,8 @@ def _samples(table: Table, layout: Layout, targets: tuple[Variable, ...]) -> Sam
     history = f", and {layout.lags} rows before them with no gap" if layout.lags else ""
     hint = f": {emptiest!r} has only {counts[emptiest]:,} values" if counts[emptiest] < len(table) else ""
     raise InputError(
-        f"too little to learn from: {len(samples)} of {len(table):,} rows have the target and every input{history}{hint}"
+        f"too little to learn from: {len(samples)} of {len(table):,} rows have the target and every "
+        f"input{history}{hint}"
     )
 
 
@@ -280,53 +221,3 @@ def _sample_notes(table: Table, samples: Samples, scored: bool) -> list[str]:
     if not scored:
         notes.append("No rows were kept back, so the model is not scored.")
     return notes
-
-
-def _card(
-    method: Method, fit: Fit, used: Samples, table: Table, evaluations: list[Evaluation], earlier: Card | None
-) -> Card:
-    windows = used.windows_for(fit.layout)
-    return Card(
-        method=method.name,
-        inputs=_with_ranges(fit.layout.inputs, windows.reshape(-1, len(fit.layout.inputs)), bool(earlier)),
-        outputs=(*_with_ranges(fit.targets, used.y, bool(earlier)), *fit.extra_outputs),
-        target_count=len(fit.targets),
-        lags=fit.layout.lags,
-        sample_period_s=earlier.sample_period_s if earlier else table.period_s,
-        batch_column=table.batch_column,
-        training_rows=len(used) + (earlier.training_rows if earlier else 0),
-        scores={each.target.name: each.scores for each in evaluations},
-        details=fit.details(),
-    )
-
-
-def _with_ranges(variables: tuple[Variable, ...], values: Any, widen: bool) -> tuple[Variable, ...]:
-    ranged = []
-    for variable, low, high in zip(
-        variables, values.min(axis=0).tolist(), values.max(axis=0).tolist(), strict=True
-    ):
-        if widen and variable.low is not None and variable.high is not None:
-            low, high = min(low, variable.low), max(high, variable.high)
-        ranged.append(
-            variable if variable.categories else variable.model_copy(update={"low": low, "high": high})
-        )
-    return tuple(ranged)
-
-
-def _checked_onnx(fit: Fit, card: Card, samples: Samples) -> bytes:
-    """The file's bytes, once onnxruntime has given the same results from them as the fit does."""
-    graph = Graph(fit.layout.width)
-    content = graph.serialise(fit.build(graph, graph.input), card, fit.arrays())
-    x = np.ascontiguousarray(samples.take(evenly(len(samples), 500)).windows_for(fit.layout))
-    expected, found = fit.predict(x), Predictor(content).run_rows(x)
-    tolerance = 1e-4 * expected.std(axis=0) + 1e-9 * np.abs(expected).max(axis=0) + 1e-12
-    # A value on a tree's threshold, or a tie between classes, may round either way.
-    if (
-        found.shape != expected.shape
-        or not np.isfinite(found).all()
-        or np.mean(np.abs(found - expected) > tolerance) > 0.005
-    ):
-        raise EdgectlError(
-            "the exported model does not give the fit's results in onnxruntime, so it was not saved"
-        )
-    return content

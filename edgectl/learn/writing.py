@@ -2,59 +2,52 @@
 
 import csv
 import io
+import re
+from collections.abc import Iterable
 from typing import BinaryIO
 
 import numpy as np
 
 from edgectl.journal.export import _inert as inert
 from edgectl.learn.description import written_times
-from edgectl.learn.reading.spelling import number_in
 from edgectl.learn.samples import chunks
 from edgectl.learn.table import Column, Indices, Table
+
+# A grade such as -1 is no formula.
+PLAIN_NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
 
 
 def write_csv(table: Table, file: BinaryIO) -> tuple[int, int]:
     """Returns the number of rows, and of those that have a result."""
     rows = np.arange(len(table)) if table.file_rows is None else table.file_rows
     columns = list(table.columns.values())
-    times = _time_column(table)
-    text = io.StringIO()
-    # The writer quotes a lone empty cell, so that such a row is not lost as an empty line.
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(inert, [column.name for column in times + columns]))
+    times = _time_cells(table)
+    time_names = [] if times is None else ["row_time" if "time" in table.columns else "time"]
+    file.write(_lines([map(inert, [*time_names, *table.columns])]))
     for part in chunks(len(rows), 50_000):
-        writer.writerows(zip(*(_cells(column, rows[part]) for column in times + columns), strict=True))
-        file.write(text.getvalue().encode())
-        text.seek(0)
-        text.truncate()
+        cells = [_cells(column, rows[part]) for column in columns]
+        if times is not None:
+            cells.insert(0, [times[row] if row >= 0 else "" for row in rows[part].tolist()])
+        file.write(_lines(zip(*cells, strict=True)))
     return len(rows), int((np.isfinite(columns[0].values[rows]) & (rows >= 0)).sum())
 
 
-def _time_column(table: Table) -> list[Column]:
-    name = "time" if "time" not in table.columns else "row_time"
+def _lines(rows: Iterable[Iterable[object]]) -> bytes:
+    text = io.StringIO()
+    # The writer quotes a lone empty cell, so that such a row is not lost as an empty line.
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue().encode()
+
+
+def _time_cells(table: Table) -> list[object] | None:
     if table.times_s is None:
-        return []
-    if not table.dated:
-        return [Column(name, table.times_s)]
-    return [
-        Column(
-            name, np.arange(len(table), dtype=float), categories=tuple(written_times(table, table.times_s))
-        )
-    ]
+        return None
+    return list(written_times(table, table.times_s) if table.dated else table.times_s.tolist())
 
 
 def _cells(column: Column, rows: Indices) -> list[object]:
     values = np.where(rows >= 0, column.values[rows], np.nan).tolist()
     if not column.categories:
         return [value if value == value else "" for value in values]
-    labels = (column.categories[int(value)] if value == value else "" for value in values)
-    return [
-        label
-        if label[:1].isdigit()
-        and label.isprintable()
-        and ";" not in label
-        or number_in(label)
-        and label[0] != "="
-        else inert(label)
-        for label in labels
-    ]
+    labels = [label if PLAIN_NUMBER.fullmatch(label) else inert(label) for label in column.categories]
+    return [labels[int(value)] if value == value else "" for value in values]

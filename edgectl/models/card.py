@@ -77,7 +77,8 @@ def parse_card(text: str | bytes) -> Card:
         version = document["format_version"]
         if version > FORMAT_VERSION:
             raise ModelError(
-                f"it has model format {version}, and this edgectl reads up to {FORMAT_VERSION}: upgrade edgectl"
+                f"it has model format {version}, and this edgectl reads up to {FORMAT_VERSION}: upgrade "
+                "edgectl"
             )
         return Card.model_validate(document)
     except (orjson.JSONDecodeError, KeyError, TypeError, ValidationError):

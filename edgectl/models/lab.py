@@ -85,7 +85,10 @@ class LabCorrection:
             return "the model had no result when that sample was taken"
         expected = logged[0] + self._state[BIAS]
         if abs(result - expected) > self.max_error:
-            return f"{result:g} is implausible: the model gives {expected:.6g} for that sample, and `lab.max_error` is {self.max_error:.3g}"
+            return (
+                f"{result:g} is implausible: the model gives {expected:.6g} for that sample, "
+                f"and `lab.max_error` is {self.max_error:.3g}"
+            )
         return None
 
     def enter(self, result: float, age_s: float) -> None:
@@ -97,7 +100,8 @@ class LabCorrection:
         self.announce(
             "lab",
             "accepted",
-            f"{result:g} against {raw + bias_then:.6g} for a sample {age_s:.0f} s old; the bias is now {state[BIAS]:.4g}",
+            f"{result:g} against {raw + bias_then:.6g} for a sample {age_s:.0f} s old; the bias is now "
+            f"{state[BIAS]:.4g}",
         )
 
     def _set_bias(self, bias: float) -> None:

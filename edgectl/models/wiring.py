@@ -115,7 +115,8 @@ class ModelInputs:
             if not low <= value <= high and max(low - value, value - high) > self.margin * margin_share * (
                 high - low
             ):
-                return f"{self.signals[place]} is {value:.6g}, outside the training range {low:.6g} to {high:.6g}"
+                trained = f"the training range {low:.6g} to {high:.6g}"
+                return f"{self.signals[place]} is {value:.6g}, outside {trained}"
         return None
 
 

@@ -1,4 +1,4 @@
-"""`edgectl train auto`: four kinds of regressor, blended by how they do on blocks of time that they never saw."""
+"""`edgectl train auto`: four kinds of regressor, blended by how they do on unseen blocks of time."""
 
 from typing import TYPE_CHECKING, Any
 

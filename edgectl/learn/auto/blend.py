@@ -22,7 +22,7 @@ def blend_shares(problem: Problem, held_out: Floats) -> Floats:
 
 
 def _shares(errors: Floats) -> Floats:
-    """The mix with the least error, held towards an even one among the candidates that come close to the best."""
+    """The mix with the least error, held towards an even one among the candidates near the best."""
     products = errors.T @ errors + 1e-30 * np.eye(errors.shape[1])
     products /= products.diagonal().min()
     root = np.linalg.cholesky(products + np.diag(np.minimum(products.diagonal(), 1e20) ** 3))

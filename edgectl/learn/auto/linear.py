@@ -93,7 +93,7 @@ def _fading(inputs: Indices, lags: Floats, time_constant: float) -> Floats:
 
 
 def _sparse(inputs: Indices, pilot: Floats, shared: float) -> Floats:
-    """Frees the weights that a first fit found large, and holds down the rest. `shared` of that is by input."""
+    """Frees the weights that a first fit found large. The `shared` part of that goes by whole inputs."""
     by_input = (np.bincount(inputs, pilot**2) / np.maximum(np.bincount(inputs), 1))[inputs]
     variances = shared * by_input + (1 - shared) * pilot**2
     return np.diag(np.sqrt(variances / (variances.mean() or 1.0)))

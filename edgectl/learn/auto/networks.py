@@ -38,7 +38,7 @@ def _elm(problem: Problem, view: View, spread: float, rng: np.random.Generator) 
 
 
 def fit_perceptrons(problem: Problem, view: View) -> Candidate:
-    """One for each block that is left out, and their mean as the member. Decay is relaxed while that helps."""
+    """The mean of one for each block that is left out. Decay is relaxed while that helps."""
     rng = np.random.default_rng(problem.seed)
     matrices = [view.matrix(fit) for fit in range(len(problem.blocks))]
     rows = [problem.outside(block, MOST_ROWS) for block in problem.blocks]

@@ -5,8 +5,9 @@ A file becomes text (`source`), a heading and cells (`heading`, `cells`), typed 
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from edgectl.learn.reading.joining import beside, check_clocks, families, stacke
 from edgectl.learn.reading.ordering import in_time_order
 from edgectl.learn.reading.shapes import tables_of
 from edgectl.learn.reading.source import open_sources
-from edgectl.learn.table import Table
+from edgectl.learn.table import Progress, Table
 
 BATCH_NAME = re.compile(r"(?i)(batch|lot|strike)[ _.-]?(id|no\.?|nr\.?|num(ber)?|#)?|批次号?|批号")
 FEWEST_ROWS_A_BATCH = 3
@@ -30,7 +31,7 @@ FilePath = str | PathLike[str]
 def read_table(
     paths: FilePath | Sequence[FilePath],
     options: ReadOptions | None = None,
-    progress: Callable[[str, float], None] = lambda doing, done: None,
+    progress: Progress = lambda doing, done: None,
 ) -> Table:
     """One table from one or more CSV, TSV or xlsx files. Its notes say what was assumed and dropped.
 
@@ -43,9 +44,7 @@ def read_table(
     for path in files:
         try:
             for source in open_sources(path, options):
-                sheet = read_sheet(
-                    source, options, lambda done, name=path.name: progress(f"Reading {name}", done)
-                )  # type: ignore[misc]
+                sheet = read_sheet(source, options, partial(progress, f"Reading {path.name}"))
                 found, remarks = tables_of(sheet, options)
                 tables += [_with_batches(table, options) for table in found]
                 notes += [f"{path.name}: {remark}" if len(files) > 1 else remark for remark in remarks]

@@ -166,8 +166,8 @@ def _chunks(
 
 def _too_many_fields(where: str, width: int) -> InputError:
     return InputError(
-        f"{where} has more fields than the {width} columns: if a number or text holds the separator, it needs "
-        "quotes; if the header is on another line, give --header-row"
+        f"{where} has more fields than the {width} columns: if a number or text holds the separator, it "
+        "needs quotes; if the header is on another line, give --header-row"
     )
 
 

@@ -14,8 +14,9 @@ from edgectl.learn.reading.stamps import DAY_S, parse_stamps, to_utc
 from edgectl.learn.table import Floats, Indices
 
 TIME_NAME = re.compile(
-    r"(?P<what>t|(?i:(elapsed[ _]?)?time|time[ _]?stamp|date[ _]?time|date|ts|epoch|unix[ _]?time|zeit(stempel)?|datum|"
-    r"elapsed|时间戳?|时刻|日期(时间)?))(?i:[ _/(\[（]*(?P<unit>ms|s|secs?|seconds|min|minutes|h|hrs?|hours|d|days|utc)[)\]）]?)?|"
+    r"(t|(?i:(elapsed[ _]?)?time|time[ _]?stamp|date[ _]?time|date|ts|epoch|unix[ _]?time|"
+    r"zeit(stempel)?|datum|elapsed|时间戳?|时刻|日期(时间)?))"
+    r"(?i:[ _/(\[（]*(?P<unit>ms|s|secs?|seconds|min|minutes|h|hrs?|hours|d|days|utc)[)\]）]?)?|"
     r"(?i:(?P<bare>seconds|minutes|hours))"
 )
 MILLISECONDS_NAME = re.compile(r"(?i)millitm|ms|msec|millisec(ond)?s?|毫秒")
@@ -73,8 +74,8 @@ def _written(chosen: Cells, columns: list[Cells], options: ReadOptions, series: 
     unread = np.flatnonzero(filled & np.isnan(clock.seconds))
     if len(unread) > max(2, 0.1 * filled.sum()) or len(unread) == filled.sum():
         raise InputError(
-            f"{chosen.text_at(unread[0])!r} in column {chosen.name!r} is not a time that can be read, nor are "
-            f"{len(unread) - 1:,} more: check --date-order, or name another column or none with --time"
+            f"{chosen.text_at(unread[0])!r} in column {chosen.name!r} is not a time that can be read, nor "
+            f"are {len(unread) - 1:,} more: check --date-order, or name another column or none with --time"
         )
     return _zoned(clock, zoned, options, series)
 
@@ -101,7 +102,8 @@ def _zoned(clock: Clock, zoned: np.ndarray, options: ReadOptions, series: Indice
     if local.any():
         if not options.timezone:
             raise InputError(
-                f"only some times in column {clock.name!r} name their zone: give that of the rest with --timezone"
+                f"only some times in column {clock.name!r} name their zone: give that of the rest with "
+                "--timezone"
             )
         clock.seconds[local] = to_utc(
             clock.seconds[local], options.timezone, None if series is None else series[local]

@@ -125,7 +125,7 @@ def _common_unit(parsed: list[Number | None], counts: np.ndarray, numbers: Float
 
 
 def _are_labels(values: Floats, words: dict[str, int]) -> bool:
-    """Words among measurements are faults. Among a few whole numbers, such as grades, they are more labels."""
+    """Words among measurements are faults. Among a few whole numbers, such as grades, they are labels."""
     known = values[np.isfinite(values)]
     levels = np.unique(known[:100_000])
     if len(levels) > max(FEW_LEVELS, 2 * len(words)):

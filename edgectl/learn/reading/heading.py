@@ -12,7 +12,8 @@ from edgectl.learn.reading.spelling import is_clock, is_date, is_status, number_
 from edgectl.learn.table import UNIT_IN_NAME, counted, listed
 
 UNIT = re.compile(
-    r"(?i)[(\[].*[)\]]|.*[%°/‰].*|-+|units?|单位|(deg ?|grad )?[CFK]|[mkcµμ]?(m[23]?|g|s|l|pa|bar[ag]?|w|wh|a|v|hz|n|j)|"
+    r"(?i)[(\[].*[)\]]|.*[%°/‰].*|-+|units?|单位|(deg ?|grad )?[CFK]|"
+    r"[mkcµμ]?(m[23]?|g|s|l|pa|bar[ag]?|w|wh|a|v|hz|n|j)|"
     r"t|h|min|sec|rpm|ppm|psi[ag]?|ph|bx|brix|nm3?|mmhg|gpm|pct|utc|[yd]{2,4}[-.]mm.*|hh:mm.*|度|吨|米|秒"
 )
 ROWS_TO_BE_SURE = 3

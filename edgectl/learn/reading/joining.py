@@ -97,7 +97,7 @@ def _with_batch_results(table: Table, results: Table) -> Table:
         for column in results.columns.values()
         if column.name != table.batch_column
     ]
-    note = f"Matched {len(matched):,} of {len(results):,} rows by {table.batch_column}, each to its batch's last row."
+    note = f"Matched {len(matched):,} of {len(results):,} rows to the last row of their {table.batch_column}."
     return table.with_columns(columns).noting(note)
 
 
@@ -110,7 +110,7 @@ def _placed(column: Column, sources: Indices, rows: Indices, count: int) -> Colu
 
 def aligned(tables: Sequence[Table]) -> Table:
     """Rows at the pace of the fastest tags. The others' readings go to the row that they fall in."""
-    all_times: list[Floats] = [table.times_s for table in tables]  # type: ignore[misc]
+    all_times = [np.asarray(table.times_s, float) for table in tables]
     leading = [times for times in all_times if len(times) >= 0.5 * max(map(len, all_times))]
     period_s = min(filter(None, map(usual_period_s, leading)), default=1.0)
     starts, labels = _scans(np.unique(np.concatenate(leading)), period_s)

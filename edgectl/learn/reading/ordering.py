@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from edgectl.errors import InputError
-from edgectl.learn.table import Floats, Indices, Table, counted, usual_period_s
+from edgectl.learn.table import Indices, Table, counted, usual_period_s
 
 MOST_CLOCK_CHANGES = 50
 LONGEST_CLOCK_CHANGE_S = 3700
@@ -34,7 +34,8 @@ def in_time_order(table: Table) -> Table:
             " If it is the end of summer time, give --timezone." if table.dated and not table.timezone else ""
         )
         notes.append(
-            f"The clock is set back {counted(eras[-1], 'time')}. The rows keep their order, and lags stop there.{hint}"
+            f"The clock is set back {counted(eras[-1], 'time')}. The rows keep their order, and lags stop "
+            f"there.{hint}"
         )
     file_rows = np.full(len(times), -1)
     file_rows[rows[order]] = np.arange(len(rows))
@@ -61,7 +62,7 @@ def _eras(table: Table, rows: Indices) -> Indices:
             )
     if len(back) <= MOST_CLOCK_CHANGES:
         period_s = usual_period_s(times) or 0.0
-        starts[[place for place in back if _is_set_back(table, rows, place, period_s)]] = True
+        starts[[place for place in back.tolist() if _is_set_back(table, rows, place, period_s)]] = True
     elif not table.dated and len(back) < len(rows) / 3:
         starts[back] = True  # The seconds since each batch began.
     return np.cumsum(starts)
@@ -111,7 +112,8 @@ def _one_row_a_time(table: Table) -> Table:
 
 def _spread(table: Table, starts: Indices, groups: Indices) -> Table:
     """A spreadsheet saves times to the minute, whatever the rate of the rows."""
-    times: Floats = table.times_s  # type: ignore[assignment]
+    times = table.times_s
+    assert times is not None
     resolution_s = usual_period_s(times)
     # Rows that had to be sorted together, or differ in a label, are from different lines or vessels.
     was_sorted = (

@@ -24,7 +24,8 @@ DATE = re.compile(rf"(?:{_DATE})(?=$|[ T_,:]|[上下]午|(?<=日))")
 MONTH = re.compile(r"(?i)jan|feb|m[aä]r|apr|ma[iy]|jun|jul|aug|sep|o[ck]t|nov|de[cz]")
 
 _NUMBER = re.compile(
-    r"(?P<open>\()?(?P<sign>[-+])? ?(?P<digits>\d[\d.,' ]{0,40}|[.,]\d{1,40})(?<![ '])(?P<exponent>[eEdD][-+]?\d{1,3})?"
+    r"(?P<open>\()?(?P<sign>[-+])? ?(?P<digits>\d[\d.,' ]{0,40}|[.,]\d{1,40})(?<![ '])"
+    r"(?P<exponent>[eEdD][-+]?\d{1,3})?"
     r"(?P<minus>-)?(?(open)\))(?: ?(?P<sign_unit>[%‰]|°\w{0,2})| (?P<unit>[^\W\d][\w/]{0,7}))?"
 )
 _WITH_MARK = {

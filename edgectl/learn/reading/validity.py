@@ -41,8 +41,8 @@ def good_rows(cells: Cells, given: tuple[str, ...], sure: bool) -> Mask | None:
     if good is None:
         if sure:
             raise InputError(
-                f"column {cells.name!r} has the marks {listed(marks, 8)}: name those that mean good with --good, "
-                "or give --validity none"
+                f"column {cells.name!r} has the marks {listed(marks, 8)}: name those that mean good with "
+                "--good, or give --validity none"
             )
         return None
     folded = {mark.casefold() for mark in good}

@@ -1,0 +1,64 @@
+"""A fit as an ONNX file with its card, checked in onnxruntime."""
+
+from typing import Any
+
+import numpy as np
+
+from edgectl.errors import EdgectlError
+from edgectl.learn.graph import Graph
+from edgectl.learn.method import Fit, Method
+from edgectl.learn.samples import Samples, evenly
+from edgectl.learn.scoring import Evaluation
+from edgectl.learn.table import Table
+from edgectl.models.card import Card, Variable
+from edgectl.models.predictor import Predictor
+
+
+def make_card(
+    method: Method, fit: Fit, used: Samples, table: Table, evaluations: list[Evaluation], earlier: Card | None
+) -> Card:
+    windows = used.windows_for(fit.layout)
+    return Card(
+        method=method.name,
+        inputs=_with_ranges(fit.layout.inputs, windows.reshape(-1, len(fit.layout.inputs)), bool(earlier)),
+        outputs=(*_with_ranges(fit.targets, used.y, bool(earlier)), *fit.extra_outputs),
+        target_count=len(fit.targets),
+        lags=fit.layout.lags,
+        sample_period_s=earlier.sample_period_s if earlier else table.period_s,
+        batch_column=table.batch_column,
+        training_rows=len(used) + (earlier.training_rows if earlier else 0),
+        scores={each.target.name: each.scores for each in evaluations},
+        details=fit.details(),
+    )
+
+
+def _with_ranges(variables: tuple[Variable, ...], values: Any, widen: bool) -> tuple[Variable, ...]:
+    ranged = []
+    for variable, low, high in zip(
+        variables, values.min(axis=0).tolist(), values.max(axis=0).tolist(), strict=True
+    ):
+        if widen and variable.low is not None and variable.high is not None:
+            low, high = min(low, variable.low), max(high, variable.high)
+        ranged.append(
+            variable if variable.categories else variable.model_copy(update={"low": low, "high": high})
+        )
+    return tuple(ranged)
+
+
+def checked_onnx(fit: Fit, card: Card, samples: Samples) -> bytes:
+    """The file's bytes, once onnxruntime has given the same results from them as the fit does."""
+    graph = Graph(fit.layout.width)
+    content = graph.serialise(fit.build(graph, graph.input), card, fit.arrays())
+    x = np.ascontiguousarray(samples.take(evenly(len(samples), 500)).windows_for(fit.layout))
+    expected, found = fit.predict(x), Predictor(content).run_rows(x)
+    tolerance = 1e-4 * expected.std(axis=0) + 1e-9 * np.abs(expected).max(axis=0) + 1e-12
+    # A value on a tree's threshold, or a tie between classes, may round either way.
+    if (
+        found.shape != expected.shape
+        or not np.isfinite(found).all()
+        or np.mean(np.abs(found - expected) > tolerance) > 0.005
+    ):
+        raise EdgectlError(
+            "the exported model does not give the fit's results in onnxruntime, so it was not saved"
+        )
+    return content
