@@ -6,6 +6,7 @@ import math
 import numpy as np
 import pytest
 
+from edgectl.models.predictor import Predictor
 from tests.statistics.commands import normals, predict, refusal, run, solve, succeed, train, write
 
 
@@ -147,3 +148,11 @@ def test_narrow_bounds_far_from_zero_end(typed):
 )
 def test_solve_names_what_is_wrong(typed, words, cause):
     assert cause in refusal("solve", typed("y = x + z"), *words)
+
+
+def test_a_float32_model_from_another_tool_solves_backwards(reference_data):
+    model = reference_data / "keras_linear_131_sigmoid.onnx"
+    (name,) = (variable.name for variable in Predictor(model.read_bytes()).inputs)
+    ((output, result),) = solve(model, f"{name}=0.3").items()
+    found = solve(model, "--for", name, f"{output}={result}", "--within", -2, 2)
+    assert found[name] == pytest.approx(0.3, abs=1e-3)

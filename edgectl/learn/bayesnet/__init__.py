@@ -35,7 +35,8 @@ class BayesNet(PredictorMethod):
     confidence: float = Field(0.95, ge=0.5, lt=1)
     """The confidence of the distance-covariance screen and of the independence tests."""
     refine: bool = True
-    """After max-min hill climbing, search over orders of the nodes for a network that scores better."""
+    """After max-min hill climbing, search over orders of the nodes for a network that scores better.
+    Without it, inputs that move together, such as lags, hide each other and predictions can be far worse."""
 
     def fit(self, samples: Samples, job: Job) -> NetworkFit:
         job.progress("Learning the network", 0.0)
