@@ -80,7 +80,7 @@ class VirtualBench(Bench):
     def start_controller(self) -> None:
         if self._stopped_s is None:
             return
-        too_long = self.time_s - self._stopped_s > self.config.controller.resume_within_s
+        too_long = self.time_s - self._stopped_s >= self.config.controller.resume_within_s
         saved = self.controller.snapshot() | memory.durable(self.controller)
         self.controller = Controller(self.config)
         self.controller.restore(saved)

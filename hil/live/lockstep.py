@@ -16,7 +16,7 @@ from edgectl.telemetry.settings import BrokerSettings
 from firmware_io.schema import format_duration
 from hil.live.children import Child, last_lines
 from hil.live.embedded_broker import start_broker, why_no_broker
-from hil.live.messages import Order, Report, Setup
+from hil.live.messages import Order, Report, Save, Setup
 from hil.live.relay import Relay
 from hil.live.remote import MqttRemote
 from hil.live.served import ServedBench
@@ -116,7 +116,7 @@ class WireBench(ServedBench):
     def stop_controller(self, then_safe: bool) -> None:
         if self.daemon is None:
             return
-        self._ask(None)
+        self._ask(Save(self.time_s))
         self.daemon.kill()
         self._forget_daemon()
         if then_safe:
@@ -139,7 +139,7 @@ class WireBench(ServedBench):
             self.panel.answered(self._asked.popitem()[1], "the controller stopped before it answered")
         self.panel.go_dark()
 
-    def _ask(self, message: Setup | Order | None) -> Any:
+    def _ask(self, message: Setup | Order | Save) -> Any:
         answers: list[Any] = []
         self.loop.watch(self._line, lambda: answers.append(self._line.recv()))
         try:

@@ -1,7 +1,6 @@
 """What the bench and its stepped daemon send each other.
 
-The daemon answers a Setup with None once it is ready, an Order with a Report, and None with None once it has
-saved its state.
+The daemon answers an Order with a Report, and the others with None once it has done them.
 """
 
 from array import array
@@ -26,6 +25,12 @@ class Order(NamedTuple):
     patience_s: float
     commands: dict[int, Command]
     dead: set[str]  # The devices that will give no good reply.
+
+
+class Save(NamedTuple):
+    """It is about to be killed."""
+
+    plant_s: float
 
 
 class Report(NamedTuple):

@@ -7,7 +7,6 @@ wire are real.
 import sys
 import threading
 import time
-from collections.abc import Callable
 from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
@@ -17,7 +16,7 @@ from edgectl.errors import EdgectlError
 from edgectl.runtime.clock import Clock
 from edgectl.runtime.daemon import Daemon
 from edgectl.runtime.logs import configure_logs
-from hil.live.messages import Order, Report, Setup
+from hil.live.messages import Order, Report, Save, Setup
 
 UNTIL_TOLD_S = 3600.0
 LOOK_EVERY_S = 0.0003
@@ -108,9 +107,8 @@ class SteppedDaemon(Daemon):
     def _listen(self) -> None:
         try:
             while True:
-                order = self._bench.recv()
-                job: Callable[[], None] = partial(self._obey, order) if order else self._save
-                self.inbox.post(job)
+                message = self._bench.recv()
+                self.inbox.post(partial(self._obey if isinstance(message, Order) else self._save, message))
         except (EOFError, OSError):
             self.request_stop("the bench has gone")
 
@@ -120,8 +118,9 @@ class SteppedDaemon(Daemon):
         self.clock.release(order)
         self._ordered, self._dead = True, order.dead
 
-    def _save(self) -> None:
+    def _save(self, message: Save) -> None:
         """Checkpoints go by real seconds, so before a kill it makes the one that would have been there."""
+        self.clock.plant_s = message.plant_s
         self._checkpoints.save(self.controller)
         self._disk.wait(UNTIL_TOLD_S)
         self._bench.send(None)
