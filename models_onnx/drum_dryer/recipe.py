@@ -17,11 +17,12 @@ from models_onnx.history import exported
 FIRST_SEED = TUNING_SEED + 20_000_000
 QUALITIES = ("moisture", "temperature", "cooled_moisture")
 DISTURBANCES = ("inlet_moisture", "throughput")
-# The study's 15 factors, and the throughput.
+# The study's 15 factors, then what the config derives from the throughput and the inlet moisture.
 FACTORS = (
     *("cut_width", "inlet_moisture", "tunnel_valve", "total", "tunnel_steam"),
     *("exhaust_damper", "zone2_valve", "zone1_valve", "air_damper", "air_valve"),
-    *("hood_pressure", "air_speed", "wall1", "wall2", "air_temperature", "throughput"),
+    *("hood_pressure", "air_speed", "wall1", "wall2", "air_temperature"),
+    *("bed", "thinness", "mixed_inlet"),
 )
 LONGEST_S = 4 * 3600
 TESTING = {f"blocks.{target}.start": "running" for target in TARGETS}
@@ -60,7 +61,7 @@ def routine_batch(number: int, dynamics_path: Path | None = None) -> Recording:
     chance = plant.random("recipe")
     settings: dict[str, object] = {
         "blocks.air_flow.value": chance.uniform(47.0, 53.0),
-        "blocks.exhaust_trim.value": chance.uniform(-4.0, 4.0),
+        "blocks.exhaust_trim.value": chance.uniform(0.0, 5.0),
         "blocks.tunnel_loop.setpoint": chance.uniform(380.0, 420.0),
     }
     if number % 2:
@@ -76,8 +77,8 @@ def routine_batch(number: int, dynamics_path: Path | None = None) -> Recording:
 
 
 def network(table: Table) -> Trained:
-    """Its lags reach back seven minutes, since leaf spends five in the drum."""
-    return train(BayesNet(), table, target=QUALITIES, inputs=FACTORS, lags=70)
+    """Its lags reach back six minutes, since leaf spends five in the drum."""
+    return train(BayesNet(), table, target=QUALITIES, inputs=FACTORS, lags=60)
 
 
 def _rows_of(run: Recording, names: tuple[str, ...], during: str) -> Recording:

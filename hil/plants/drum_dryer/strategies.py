@@ -51,11 +51,10 @@ PI_RANGES = {
 MPC_RANGES = {
     "blocks.mpc.offset_time": (60, 2000, "s"),
     "blocks.mpc.horizon": (300, 1500, "s"),
-    "blocks.mpc.learning_speed": (0.05, 20, ""),
     **{
         f"blocks.mpc.valves.{valve}.{key}": (low, high, "")
         for valve in ("wall1", "wall2", "air")
-        for key, low, high in (("move_cost", 3e-4, 0.3), ("deadband", 0, 4), ("rest_cost", 2e-5, 0.02))
+        for key, low, high in (("move_cost", 2e-3, 3), ("deadband", 0, 0.8), ("rest_cost", 2e-5, 0.05))
     },
 }
 
