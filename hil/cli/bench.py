@@ -1,11 +1,25 @@
-"""`edgectl hil`."""
+"""`edgectl hil`. Its commands load only when used, since `edgectl --help` imports this."""
+
+from importlib import import_module
 
 import click
 
-from hil.campaign.command import command as campaign
-from hil.cli import inject, run, serve
+MODULES = {
+    "run": "hil.cli.run",
+    "serve": "hil.cli.serve",
+    "inject": "hil.cli.inject",
+    "campaign": "hil.campaign.command",
+}
 
 
-@click.group("hil", commands=[run.command, serve.command, inject.command, campaign])
+class BenchGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(MODULES[cmd_name]).command if cmd_name in MODULES else None
+
+
+@click.group("hil", cls=BenchGroup)
 def command() -> None:
     """The bench: simulated plants, faults, scenarios and campaigns."""
