@@ -23,7 +23,7 @@ check-install: .venv/installed
 	$(BIN)/python tests/install/walk.py $(ARGS)
 
 bench: .venv/installed .venv/peers/installed
-	PYTHONPATH=.venv/peers/libraries $(BIN)/python -m benchmarks $(ARGS)
+	$(BIN)/python -m benchmarks $(ARGS)
 
 docs: .venv/installed
 	$(BIN)/python docs/generate.py
@@ -34,11 +34,14 @@ clean:
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(PIP) install --editable '.[all]'
+	$(BIN)/python -m compileall -q edgectl firmware_io hil models_onnx
 	touch $@
 
-# The peers stay out of the product's environment, as some pin libraries that it also uses.
-.venv/peers/installed: benchmarks/peers.txt | .venv/installed
-	$(PIP) install --upgrade --no-deps --target .venv/peers/libraries --requirement benchmarks/peers.txt
+# The peers stay out of the product's environment: some pin libraries that it uses, and Arrow changes pandas.
+.venv/peers/installed: | .venv/installed
+	$(PIP) install --upgrade --target .venv/peers/libraries hpelm osqp pyoselm scikit-learn simple-pid
+	$(PIP) install --upgrade --target .venv/peers/structure --no-deps \
+		array-api-compat dcor pyarrow==17.0.0 pybnesian==0.5.1
 	$(PYTHON) -m venv .venv/peers/modpoll
 	.venv/peers/modpoll/bin/pip --quiet --disable-pip-version-check install modpoll==1.6.0
 	touch $@

@@ -1,1 +1,9 @@
-"""Timings beside their peers, and the proofs that are too long for the test suite."""
+"""Speed beside the peers, which `make bench` installs."""
+
+import sys
+from pathlib import Path
+
+PEERS = Path(sys.prefix) / "peers"
+
+# Last, so that the product's own libraries win over the peers' copies.
+sys.path.append(str(PEERS / "libraries"))

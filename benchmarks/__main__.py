@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from benchmarks import PEERS
+
 FIRST = ["cycle", "tags", "lateness", "fast_pan"]
 
 
@@ -15,12 +17,15 @@ def topics():
     return list(dict.fromkeys([*FIRST, *runnable]))
 
 
+def passes(topic):
+    """A topic may have peers that no other must see."""
+    environment = os.environ | {"PYTHONPATH": str(PEERS / topic)}
+    return subprocess.run([sys.executable, "-m", f"benchmarks.{topic}"], env=environment).returncode == 0
+
+
 def main():
     print(f"# {os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}", flush=True)
-    chosen = sys.argv[1:] or topics()
-    failed = [
-        topic for topic in chosen if subprocess.run([sys.executable, "-m", f"benchmarks.{topic}"]).returncode
-    ]
+    failed = [topic for topic in sys.argv[1:] or topics() if not passes(topic)]
     sys.exit(f"failed: {', '.join(failed)}" if failed else 0)
 
 

@@ -1,15 +1,13 @@
 """CPU to poll and publish 1,000 tags, beside the plain script and modpoll. edgectl also journals them."""
 
-import sys
-from pathlib import Path
-
+from benchmarks import PEERS
 from benchmarks.rig.contenders import commands, compare, workplace
 from benchmarks.rig.devices import devices
 from benchmarks.rig.job import write_job
 from benchmarks.rig.plain import TAGS_PER_READ
 from benchmarks.table import show
 
-MODPOLL = Path(sys.prefix) / "peers/modpoll/bin/modpoll"
+MODPOLL = PEERS / "modpoll/bin/modpoll"
 
 
 def modpoll(folder, tags, cycle_s, port, broker_port):
