@@ -31,11 +31,14 @@ def describe(table: Table) -> dict[str, Any]:
 
 def _describe_column(column: Column) -> dict[str, Any]:
     known = column.values[np.isfinite(column.values)]
+    missing = len(column.values) - len(known)
+    if column.superseded is not None:
+        known = np.r_[known, column.superseded]
     facts: dict[str, Any] = {
         "kind": "category" if column.categories else "number",
         "unit": column.unit,
         "count": len(known),
-        "missing": len(column.values) - len(known),
+        "missing": missing,
     }
     figures: dict[str, Any] = {"mean": np.mean, "std": np.std, "min": np.min, "max": np.max}
     has_figures = len(known) and not column.categories

@@ -23,6 +23,8 @@ HIDDEN_PENALTIES = np.geomspace(1e-7, 1, 8)
 SEARCH_ROWS = 20_000
 EVOLUTION_ROWS = 5_000
 MAX_LINEAR_FEATURES = 300
+# From here on, the rounding of single precision is well below the penalty.
+QUICK_ROWS, QUICK_PENALTY = 5000, 0.99e-5
 # A larger network must validate this much better, in squared error, for each doubling.
 COST_OF_DOUBLING = 1.01
 
@@ -55,6 +57,22 @@ class Machine(NamedTuple):
 
     def moments(self, samples: Samples) -> Moments:
         return Moments.of(self.regressors, samples.x, self.scale(samples.y))
+
+    def quick_moments(self, samples: Samples) -> Moments:
+        """One block, with the last layer and its own products in single precision: most of the work, halved."""
+        last = Layer(*(part.astype(np.float32) for part in self.layers[-1]))
+        count, units, y = self.features.count, len(last.bias), self.scale(samples.y)
+        sums = np.zeros([units + count + 1 + y.shape[1]] * 2)
+        for part in chunks(len(samples), 1024):
+            features = self.features(samples.x[part])
+            hidden = last(through(self.layers[:-1], features).astype(np.float32))
+            exact = np.hstack([features, np.ones((len(features), 1)), y[part]])
+            sums[:units, :units] += hidden.T @ hidden
+            sums[units:, :units] += exact.T @ hidden.astype(float)
+            sums[units:, units:] += exact.T @ exact
+        sums[:units, units:] = sums[units:, :units].T
+        order = np.r_[units : units + count, :units, units + count : len(sums)]
+        return Moments(sums[np.ix_(order, order)][None], count + units)
 
     def network(self, weights: Floats) -> Network:
         return Network.folding(self.features, self.layers, weights, self.scale)
@@ -96,7 +114,7 @@ class Elm(PredictorMethod):
     def machine(self, samples: Samples, features: Features, hidden: int, spread: float, job: Job) -> Machine:
         """The first units of a wide layer are the narrow layer of the same seed, so one serves many sizes."""
         rng = job.rng()
-        seen = features(samples.x[evenly(len(samples), 4000)])
+        seen = features(samples.x[evenly(len(samples), 2000)])
         layers = autoencoder_stack(seen, self.layers, rng)
         wide = random_layer(through(layers, seen), max(hidden, SIZES[-1]), rng, spread)
         last = Layer(np.ascontiguousarray(wide.weights[:, :hidden]), wide.bias[:hidden])
@@ -156,7 +174,8 @@ class Elm(PredictorMethod):
         job.progress("Fitting the ELM", 0.0)
         features = Features.of(samples, MAX_LINEAR_FEATURES)
         machine = self.machine(samples, features, shape.hidden, shape.spread, job)
-        moments = machine.moments(samples)
+        is_quick = len(samples) >= QUICK_ROWS and shape.penalty >= QUICK_PENALTY
+        moments = machine.quick_moments(samples) if is_quick else machine.moments(samples)
         penalties = shape.penalties(features.count)
         covariance = (
             np.linalg.inv(moments.penalised(moments.total, penalties)).astype(float)

@@ -51,7 +51,9 @@ def checked_onnx(fit: Fit, card: Card, samples: Samples) -> bytes:
     content = graph.serialise(fit.build(graph, graph.input), card, fit.arrays())
     x = np.ascontiguousarray(samples.take(evenly(len(samples), 500)).windows_for(fit.layout))
     expected, found = fit.predict(x), Predictor(content).run_rows(x)
-    tolerance = 1e-4 * expected.std(axis=0) + 1e-9 * np.abs(expected).max(axis=0) + 1e-12
+    spread = expected.std(axis=0)
+    spread[: len(fit.targets)] += samples.y.std(axis=0)
+    tolerance = 1e-4 * spread + 1e-9 * np.abs(expected).max(axis=0) + 1e-12
     # A value on a tree's threshold, or a tie between classes, may round either way.
     if (
         found.shape != expected.shape

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 DECAYS = (1e-1, 3e-2, 1e-2, 3e-3, 1e-3, 1e-4, 1e-5, 1e-6)
 MAX_FEATURES = 100
 # Rows times weights in one pass of the search and of the fit. Rows beyond still set the output weights.
-SEARCH_WORK, FIT_WORK = 10_000_000, 80_000_000
+SEARCH_WORK, FIT_WORK = 10_000_000, 60_000_000
 
 
 class Mlp(PredictorMethod):

@@ -9,11 +9,13 @@ import pandas as pd
 from pydantic import ConfigDict, Field
 
 from edgectl.errors import InputError
+from edgectl.learn.samples import evenly
 from edgectl.learn.sampling import batch_means, held, resampled
 from edgectl.learn.table import Column, Floats, Mask, Table, listed
 from firmware_io.schema import Period, Settings
 
 MAX_CATEGORIES = 50
+SPIKE_RANGES, LONGEST_SPIKE_ROWS = 20, 3
 COUNTER_NAME = re.compile(
     r"k|n|i|#|no\.?|nr\.?|id|idx|index|row|line|obs(ervation)?|record|cycle|step|序号|编号|column1|"
     r"unnamed: 0|(batch|lot|sample|board)[ _]?(id|no)?",
@@ -47,6 +49,8 @@ class Preparation(Settings):
     """Do not fit on rows where one of these columns is on the move."""
     steady_rows: int = Field(10, ge=3)
     """The rows over which --steady looks."""
+    spikes: bool = False
+    """Fit on wild spikes too, such as a 9999 among readings near 50. By default those rows are left out."""
     sigma: float | None = Field(None, ge=2)
     """Do not fit on rows this many standard deviations from a column's mean, repeatedly; usually 3."""
 
@@ -72,6 +76,16 @@ class Preparation(Settings):
     def clean(self, table: Table, names: Sequence[str], before_row: int | None = None) -> Table:
         """The steps that judge rows. They neither see nor touch those from `before_row` on."""
         fitting = table.take(slice(before_row))
+        numbers = [name for name in names if not table[name].categories]
+        wild = {
+            name: rows
+            for name in numbers
+            if not self.spikes and (rows := _spikes(fitting[name].values)).any()
+        }
+        if wild:
+            rows = np.logical_or.reduce(list(wild.values()))
+            table = _without(table, rows, f"for wild spikes in {listed(list(wild))}; --spikes keeps them")
+            fitting = fitting.blanked(rows)
         if self.steady:
             moving = np.any(
                 [_moving(column, self.steady_rows) for column in fitting.matrix(self.steady).T], axis=0
@@ -79,10 +93,8 @@ class Preparation(Settings):
             table = _without(table, moving, "as not steady")
             fitting = fitting.blanked(moving)
         if self.sigma:
-            numbers = fitting.matrix(name for name in names if not table[name].categories)
-            table = _without(
-                table, _outliers(numbers, self.sigma), f"by repeated {self.sigma:g}-sigma cleaning"
-            )
+            outliers = _outliers(fitting.matrix(numbers), self.sigma)
+            table = _without(table, outliers, f"by repeated {self.sigma:g}-sigma cleaning")
         return table
 
     def default_inputs(
@@ -175,6 +187,20 @@ def _moving(values: Floats, rows: int) -> Mask:
     spread = pd.Series(values).rolling(rows, center=True, min_periods=2).std().to_numpy()
     known = spread[np.isfinite(spread)]
     return spread > 3 * np.median(known) + 1e-6 * known.max() if len(known) else np.zeros(len(values), bool)
+
+
+def _spikes(values: Floats) -> Mask:
+    """Values far beyond all the usual ones, for a few rows only. One of them would decide a whole fit."""
+    known = values[np.isfinite(values)]
+    known = known[evenly(len(known), 20_000)]
+    if len(known) < 50:
+        return np.zeros(len(values), bool)
+    low, high = np.quantile(known, 0.01, method="higher"), np.quantile(known, 0.99, method="lower")
+    wild = (np.abs(values - (low + high) / 2) > SPIKE_RANGES * (high - low)) & (high > low)
+    if not wild.any():
+        return wild
+    runs = np.cumsum(~wild)
+    return wild & (np.bincount(runs, wild)[runs] <= LONGEST_SPIKE_ROWS)
 
 
 def _outliers(matrix: Floats, sigma: float) -> Mask:

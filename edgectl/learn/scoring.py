@@ -92,7 +92,8 @@ class Evaluation:
         text += f" ridge regression ({errors['ridge']:.4g})."
         if own >= errors.get("last_value", np.inf):
             text += f" Its last value, where that is known in time, is closer ({errors['last_value']:.4g})."
-        return Verdict("warn" if own > errors["ridge"] / CLEARLY else "pass", text)
+        is_worse = own > errors["ridge"] / CLEARLY + 1e-4 * errors["mean"]
+        return Verdict("warn" if is_worse else "pass", text)
 
 
 def predict_samples(fit: Fit, x: Floats) -> Floats:

@@ -33,6 +33,8 @@ class Column:
     values: Floats
     unit: str = ""
     categories: tuple[str, ...] = ()
+    # Readings in the file that gave way to a later one in the same row. Only `inspect` counts them.
+    superseded: Floats | None = field(default=None, repr=False)
 
     @classmethod
     def of_labels(cls, name: str, labels: ArrayLike, unit: str = "") -> Self:

@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from edgectl.errors import InputError
 from edgectl.learn import ReadOptions, read_table
 from edgectl.learn.description import describe
+from edgectl.learn.sampling import held
 from tests.journal.recording import Recording, edgectl
 
 START = datetime(2025, 3, 14, 23, 59, 0)
@@ -264,6 +265,17 @@ def test_a_reading_not_marked_good_is_missing(read):
     assert_array_equal(np.isnan(read("\n".join(lines))["level"].values), [0, 1, 1, *[0] * 9])
     wide = read("a,a_quality,b,valid\n1.5,Good,1,1\n2.5,Bad,2,1\n3.5,Good,3,0\n")
     assert_array_equal(wide.matrix(wide.columns), [[1.5, 1], [np.nan, 2], [np.nan, np.nan]])
+
+
+def test_tags_logged_on_change_are_all_counted_and_held_for_training(read):
+    rng = np.random.default_rng(0)
+    times, tags = np.sort(rng.uniform(0, 600, 600)).round(6), rng.choice(["a", "b"], 600, p=[0.8, 0.2])
+    table = read("time,tag,value\n" + "".join(f"{t},{tag},{t}\n" for t, tag in zip(times, tags, strict=True)))
+    facts = describe(table)["columns"]["a"]
+    assert (facts["count"], facts["mean"]) == ((tags == "a").sum(), pytest.approx(times[tags == "a"].mean()))
+    ages_s = table.times_s - held(table, ["b"], hold_s=20)["b"].values
+    assert np.isfinite(ages_s).mean() > 0.9
+    assert -1.5 * table.period_s <= np.nanmin(ages_s) <= np.nanmax(ages_s) <= 20 + table.period_s
 
 
 def test_a_grade_called_quality_is_data(read):

@@ -9,10 +9,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.signal import lfilter
 
 from edgectl.errors import EdgectlError, InputError
-from edgectl.learn import Preparation, Table, predict, read_table, train
+from edgectl.learn import Preparation, Table, elm, predict, read_table, train
 from edgectl.learn.auto import Auto
 from edgectl.learn.elm import Elm, ElmFit
 from edgectl.learn.layers import random_layer
+from edgectl.learn.method import Job
 from edgectl.learn.mlp import Mlp
 from edgectl.learn.online_elm import OnlineElm
 from edgectl.learn.samples import Layout, make_samples
@@ -131,6 +132,15 @@ def test_online_updates_equal_a_fit_on_all_rows():
     )
 
 
+def test_single_precision_on_many_rows_changes_no_prediction_that_matters(monkeypatch):
+    table = Table.from_arrays(curved(5000))
+    samples = make_samples(table, Layout(table.variables(["a", "b", "a"])), table.variables(["y"]))
+    shape = elm.Shape(hidden=256, spread=0.7, penalty=elm.QUICK_PENALTY, linear_penalty=1e-8)
+    quick = Elm().solved(samples, shape, Job()).predict(samples.x)
+    monkeypatch.setattr(elm, "QUICK_ROWS", 10**9)
+    assert 0 < np.abs(quick - Elm().solved(samples, shape, Job()).predict(samples.x)).max() < 0.003
+
+
 def test_an_update_follows_a_changed_plant(tmp_path):
     train(Elm(hidden=64), Table.from_arrays(curved()), target="y").save(tmp_path / "old.onnx")
     later = curved(seed=1)
@@ -168,12 +178,24 @@ def test_useless_columns_are_left_out_and_named():
 def test_sigma_cleaning_repeats_and_spares_the_scoring_rows():
     x = np.random.default_rng(0).uniform(0, 1, 200)
     y = 2 * x
-    y[[10, 20, 190]] = 1000, 20, 500
+    y[[10, 20, 190]] = 30, 4, 25
     trained = train(QUICK, Table.from_arrays({"x": x, "y": y}), target="y", preparation=Preparation(sigma=3))
     [evaluation] = trained.evaluations
     assert_array_equal(evaluation.actual, y[160:])
     assert_allclose(evaluation.predicted, 2 * x[160:], atol=0.01)
     assert trained.card.training_rows == 197
+
+
+def test_a_wild_spike_is_left_out_by_default_and_a_lasting_excursion_is_not():
+    x = np.random.default_rng(0).uniform(0, 1, 1000)
+    x[500:505] = 100
+    y = 2 * x
+    y[50] = -9999
+    table = Table.from_arrays({"x": x, "y": y})
+    trained = train(QUICK, table, target="y")
+    assert (trained.card.training_rows, trained.card.inputs[0].high) == (999, 100)
+    assert trained.card.scores["y"]["rmse"] < 0.01
+    assert train(QUICK, table, target="y", preparation=Preparation(spikes=True)).card.training_rows == 1000
 
 
 def test_rows_on_the_move_are_left_out():

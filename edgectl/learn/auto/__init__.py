@@ -14,6 +14,7 @@ from edgectl.learn.auto.view import make_view
 from edgectl.learn.graph import Graph
 from edgectl.learn.method import Fit, Job, PredictorMethod
 from edgectl.learn.network import Network, summed
+from edgectl.learn.preparation import Preparation
 from edgectl.learn.samples import Samples, design, evenly
 from edgectl.learn.table import Floats, Table
 
@@ -37,7 +38,8 @@ class Auto(PredictorMethod):
     """Where the errors drift over time, lean the model's level towards the latest rows."""
 
     def default_lags(self, table: Table, job: Job) -> int:
-        return useful_lags(table.split(job.test_share)[0], job)
+        earlier = table.split(job.test_share)[0]
+        return useful_lags(Preparation().clean(earlier, job.inputs + job.targets), job)
 
     def fit(self, samples: Samples, job: Job) -> "AutoFit":
         problem = Problem(samples.take(evenly(len(samples), MOST_ROWS)), job.seed)

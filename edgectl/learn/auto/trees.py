@@ -25,6 +25,8 @@ SETTINGS = {
     "nthread": 1,  # With more, the result would depend on the machine.
 }
 MOST_ROWS = 5000
+# A threshold is a value that the data has. Rounding must not push that value below it.
+NUDGE = 1e-5
 ROUNDS_A_LOOK, MOST_ROUNDS = 20, 300
 
 
@@ -75,7 +77,8 @@ def fit_trees(problem: Problem, view: View) -> Candidate:
     settings = {**SETTINGS, "seed": problem.seed}
     rounds, held_out = _best_rounds(problem, view, settings)
     booster = xgboost.train(settings, xgboost.DMatrix(view.matrix(-1), problem.y, nthread=1), rounds)
-    return Candidate("trees", Trees(view.layer(-1), booster), held_out)
+    weights, bias = view.layer(-1)
+    return Candidate("trees", Trees(Layer(weights, bias + NUDGE), booster), held_out)
 
 
 def _best_rounds(problem: Problem, view: View, settings: dict[str, Any]) -> tuple[int, Floats]:

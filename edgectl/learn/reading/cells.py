@@ -17,7 +17,7 @@ from edgectl.learn.reading.source import Row, Source
 from edgectl.learn.reading.spelling import number_in
 from edgectl.learn.table import Floats, Indices, Mask, counted, find_name
 
-CHUNK_CELLS = 1_000_000
+CHUNK_CELLS, FEWEST_CHUNK_ROWS = 1_000_000, 1000
 MAX_CELLS = 200_000_000
 MARKS = {"point": ".", "comma": ","}
 SUMMARY = re.compile(
@@ -95,7 +95,9 @@ def read_sheet(source: Source, options: ReadOptions, progress: Callable[[float],
         raise InputError("it has a header but no rows of data")
     described = zip(heading.names, heading.units, heading.kinds, collectors, strict=True)
     columns = [collector.finish(name, unit, kind) for name, unit, kind, collector in described]
-    columns, notes = _without_furniture(columns, heading.header, _ends_mid_row(source, len(heading.names)))
+    columns, notes = _without_furniture(
+        columns, set(heading.header), _ends_mid_row(source, len(heading.names))
+    )
     return Sheet({cells.name: cells for cells in columns}, mark, [*source.notes, *heading.notes, *notes])
 
 
@@ -152,7 +154,7 @@ def _chunks(
             keep_default_na=False,
             na_values=[""],
             low_memory=False,
-            chunksize=max(1, CHUNK_CELLS // width),
+            chunksize=max(FEWEST_CHUNK_ROWS, CHUNK_CELLS // width),
         ):
             progress(stream.tell() / len(source.content))
             yield chunk
@@ -226,7 +228,9 @@ def _ends_mid_row(source: Source, width: int) -> bool:
     return bool(last.strip()) and fields < width
 
 
-def _without_furniture(columns: list[Cells], header: Row, cut_short: bool) -> tuple[list[Cells], list[str]]:
+def _without_furniture(
+    columns: list[Cells], header: set[str], cut_short: bool
+) -> tuple[list[Cells], list[str]]:
     """Drops empty rows and nameless empty columns, headers that come again, and totals at the end."""
     columns = [cells for cells in columns if cells.filled.any() or not re.fullmatch(r"column\d+", cells.name)]
     keep = np.logical_or.reduce([cells.filled for cells in columns])
@@ -235,7 +239,7 @@ def _without_furniture(columns: list[Cells], header: Row, cut_short: bool) -> tu
     named = [
         cells.by_row([float(text in header) for text in cells.texts]) == 1
         for cells in columns
-        if set(header) & set(cells.texts)
+        if not header.isdisjoint(cells.texts)
     ]
     again = np.sum(named, axis=0) * 2 > len(columns) if named else np.zeros_like(keep)
     last_rows = np.flatnonzero(keep)[-FOOTER_ROWS:]

@@ -102,10 +102,12 @@ def _with_batch_results(table: Table, results: Table) -> Table:
 
 
 def _placed(column: Column, sources: Indices, rows: Indices, count: int) -> Column:
+    """The readings at `sources`, moved to `rows` of a column of this length. In one row, the last counts."""
     known = np.isfinite(column.values[sources])
-    values = np.full(count, np.nan)
-    values[rows[known]] = column.values[sources[known]]
-    return replace(column, values=values)
+    readings, rows = column.values[sources[known]], rows[known]
+    values, winners = np.full(count, np.nan), np.full(count, -1)
+    values[rows], winners[rows] = readings, np.arange(len(rows))
+    return replace(column, values=values, superseded=readings[winners[rows] != np.arange(len(rows))])
 
 
 def aligned(tables: Sequence[Table]) -> Table:

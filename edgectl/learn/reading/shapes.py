@@ -13,7 +13,7 @@ from edgectl.learn.reading.columns import Typist
 from edgectl.learn.reading.heading import Kind
 from edgectl.learn.reading.source import MAX_COLUMNS
 from edgectl.learn.reading.validity import SURE_NAME, good_rows, is_validity_name, owner_of
-from edgectl.learn.table import Column, Mask, Table, listed
+from edgectl.learn.table import Column, Mask, Table, counted, listed
 
 TAG_NAME = re.compile(
     r"(?i)_?(var(iable)?|tag|signal|point|item|sensor|parameter|channel|metric|field)?[ _]?(name|id|path)?|"
@@ -69,13 +69,17 @@ def _by_column(sheet: Sheet, typist: Typist, notes: list[str]) -> Table:
     for name, owners, good in _validities(cells, sheet, typist.options):
         del cells[name]
         bad |= {owner: bad.get(owner, False) | ~good for owner in owners}
-        notes.append(
-            f"Column {name} marks {(~good).sum():,} rows as not good: their readings count as missing."
-        )
+        notes += _validity_note(name, good)
     columns = [typist.column(each) for each in cells.values()]
     return _table(
         [_blanked(column, bad[column.name]) if column.name in bad else column for column in columns], clock
     )
+
+
+def _validity_note(name: str, good: Mask) -> list[str]:
+    if good.all():
+        return [f"Column {name} marks every row as good."]
+    return [f"Column {name} marks {counted((~good).sum(), 'row')} as not good, taken as missing."]
 
 
 def _blanked(column: Column, rows: Mask) -> Column:
@@ -203,7 +207,5 @@ def _good_readings(sheet: Sheet, others: dict[str, Cells], options: ReadOptions,
             else list(filter(is_validity_name, others))
         ):
             good &= good_rows(others.pop(name, sheet.columns[name]), options.good, sure=True)
-            notes.append(
-                f"Column {name} marks {(~good).sum():,} readings as not good: they count as missing."
-            )
+            notes += _validity_note(name, good)
     return good
