@@ -75,6 +75,21 @@ def test_a_connection_closed_between_requests_is_no_fault(field, reset):
     assert [ok for _, ok, _ in rig.changes] == [True]
 
 
+def test_a_device_that_closes_after_every_reply_is_still_read(field):
+    peer, rig = field.one(inputs=X | {"y": "input:0"})
+    peer.behave = lambda request, frame: peer.wire.write(frame) or peer.wire.hang_up()
+    rig.until(lambda: peer.wire.connections > 10)
+    assert (set(rig.seen), [ok for _, ok, _ in rig.changes]) == ({"x", "y"}, [True])
+
+
+def test_a_peer_that_floods_is_cut_off(field):
+    peer, rig = field.one("modbus+rtu+tcp", X)
+    peer.units = set()
+    rig.until(lambda: peer.wire.write(bytes(60_000)) or "without end" in (rig.health()["last_error"] or ""))
+    peer.units = {1}
+    rig.until_good()
+
+
 def test_a_device_that_hangs_up_on_every_request_is_reported_and_not_hammered(field):
     peer, rig = field.one(inputs=X)
     peer.behave = lambda request, frame: peer.wire.hang_up()
