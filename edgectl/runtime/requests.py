@@ -87,11 +87,12 @@ def status(daemon: "Daemon") -> dict[str, Any]:
 
 
 def readings(daemon: "Daemon") -> dict[str, Any]:
-    frame, names = daemon.frame, daemon.controller.config.inputs
+    frame, inputs = daemon.frame, daemon.controller.config.inputs
     return {
-        "values": dict(zip(names, frame.values, strict=False)),
-        "quality": {name: QUALITY_NAMES[code] for name, code in zip(names, frame.quality, strict=False)},
-        "age_s": {name: frame.time_s - at_s for name, at_s in zip(names, frame.sampled_s, strict=False)},
+        "values": dict(zip(inputs, frame.values, strict=False)),
+        "quality": {name: QUALITY_NAMES[code] for name, code in zip(inputs, frame.quality, strict=False)},
+        "units": {name: point.unit for name, point in inputs.items()},
+        "age_s": {name: frame.time_s - at_s for name, at_s in zip(inputs, frame.sampled_s, strict=False)},
     }
 
 
