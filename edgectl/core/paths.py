@@ -34,5 +34,10 @@ class Paths:
                 block = self._blocks.get(self._signals[signal]["writer"].removeprefix("blocks."), {})
                 # Each signal of a predictive controller passes on only its own fallback.
                 fallback = block.get("fallbacks", {}).get(signal)
-                waiting += [fallback] if fallback else block.get("reads", [])
+                if fallback:
+                    waiting.append(fallback)
+                elif "loop" in block:  # What feeds forward into a loop does not control its valve.
+                    waiting.append(block["loop"]["setpoint"])
+                else:
+                    waiting += block.get("reads", [])
         return seen

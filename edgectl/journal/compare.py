@@ -79,7 +79,7 @@ class Comparison:
         same_bits = old.numbers.view(np.uint64) == new.numbers.view(np.uint64)
         differs = ~(same_bits | (np.isnan(old.numbers) & np.isnan(new.numbers))) | (old.flags != new.flags)
         names = signals + [f"{name} (written)" for name in outputs]
-        for row in np.flatnonzero(differs.any(axis=1)):
+        for row in np.flatnonzero(differs.any(axis=1)).tolist():
             self._tally(names[row], np.abs(old.numbers[row] - new.numbers[row]), int(differs[row].sum()))
         if self.first is None:
             found = [self._first_event(replayed)] if self.with_events else []
@@ -105,10 +105,10 @@ class Comparison:
         chunk = replayed.recorded
         first, last = chunk.cycles[[0, -1]].tolist()
         stored = self.reader.events_of(chunk.run, first, last)
-        old = [
+        old: list[Any] = [
             (one.cycle, one.seq, one.kind, one.name, one.state, one.message, one.priority) for one in stored
         ]
-        new = [(cycle, event.seq, *event_texts(event)) for cycle, event in replayed.events]
+        new: list[Any] = [(cycle, event.seq, *event_texts(event)) for cycle, event in replayed.events]
         for pair in zip_longest(old, new):
             # Beside a live daemon, the size cap may have taken the events since their rows were read.
             if pair[0] != pair[1] and self._still_held(chunk.run, first):

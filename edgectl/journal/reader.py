@@ -167,8 +167,10 @@ class Reader:
     def wall_range(self, from_s: float = -inf, to_s: float = inf) -> tuple[float, float] | None:
         """The earliest and the latest wall time within a span, to the nearest chunk."""
         sql = "SELECT min(earliest_s), max(latest_s) FROM chunks WHERE latest_s >= ? AND earliest_s < ?"
-        earliest_s, latest_s = next(iter(self._query(sql, from_s, to_s)), (None, None))
-        return None if earliest_s is None else (max(earliest_s, from_s), min(latest_s, to_s))
+        for earliest_s, latest_s in self._query(sql, from_s, to_s):
+            if earliest_s is not None:
+                return max(earliest_s, from_s), min(latest_s, to_s)
+        return None
 
     def chunks(
         self,

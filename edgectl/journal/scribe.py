@@ -176,7 +176,7 @@ class Scribe:
         messages = [
             (self.run, item.cycle, item.messages.encode()) for item in self._happenings if any(item.messages)
         ]
-        events = [
+        events: list[tuple[Any, ...]] = [
             (self.run, event.seq, item.cycle, item.time_s, item.wall_s, *event_texts(event))
             for item in self._happenings
             for event in item.events

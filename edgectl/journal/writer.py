@@ -49,7 +49,7 @@ def last_run(state_dir: Path) -> int:
 def running_versions() -> dict[str, str]:
     """What a result's last bit can depend on, of the libraries that are loaded."""
     loaded = (name for name in ("edgectl", "numpy", "numba", "onnxruntime") if name in sys.modules)
-    versions = {name: sys.modules[name].__version__ for name in loaded}
+    versions: dict[str, str] = {name: sys.modules[name].__version__ for name in loaded}
     return {**versions, "python": platform.python_version(), "machine": platform.machine()}
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 from matplotlib.ticker import FuncFormatter, LogFormatter, NullFormatter
 
 # Series colours, in the order that plots take them. They stay apart for colour-blind readers.
@@ -28,7 +29,7 @@ STYLE: dict[Any, Any] = {
     "font.family": "DejaVu Sans",  # Only to measure labels: the page's style sheet picks the real font.
     "font.size": 9,
     "text.color": INK,
-    "axes.prop_cycle": matplotlib.cycler(color=COLOURS),
+    "axes.prop_cycle": cycler(color=COLOURS),
     "axes.edgecolor": FAINT,
     "axes.labelcolor": INK,
     "axes.spines.top": False,

@@ -18,7 +18,8 @@ from edgectl.saving import replacing
 
 Level = Literal["pass", "warn", "fail", "info"]
 SIGNS = {"pass": "✓", "warn": "!", "fail": "✗", "info": "i"}  # So that colour is never the only cue.
-QUANTITY = re.compile(r"([<>] )?-?[\d.,]+ (%|s|min|h|d|± \S+)")  # Text that aligns as a number.
+# Text that aligns as a number and stays on one line: a quantity, or a date with its time.
+QUANTITY = re.compile(r"([<>] )?-?[\d.,]+ (%|s|min|h|d|± \S+)|\d{4}-\d\d-\d\d [\d:]+")
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
 

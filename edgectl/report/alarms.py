@@ -175,7 +175,7 @@ class Alarms(Section):
         peaks = np.zeros(ceil(count / together))
         places = np.clip((np.array(list(self.periods)) - first) // together, 0, len(peaks) - 1)
         np.maximum.at(peaks, places, list(self.periods.values()))
-        edges = datetimes((first + together * np.arange(len(peaks) + 1)) * PERIOD_S)
+        edges = datetimes((first + together * np.arange(len(peaks) + 1, dtype=np.float64)) * PERIOD_S)
         caption = "Alarms in 10 minutes" + (
             f", at the worst of each {duration(together * PERIOD_S)}" if together > 1 else ""
         )

@@ -119,7 +119,5 @@ class Batch:
             "totals": self.amounts,
             "phase_ends": self.phase_ends,
             "mean": {spec.name: moments.mean for spec, moments in self.quality.items()},
-            "cpk": {
-                spec.name: spec.index(moments.mean, moments.sd) for spec, moments in self.quality.items()
-            },
+            "cpk": {spec.name: spec.cpk(moments.mean, moments.sd) for spec, moments in self.quality.items()},
         }

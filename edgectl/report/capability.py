@@ -34,7 +34,7 @@ class Spec(NamedTuple):
     def name(self) -> str:
         return f"{self.block}: {self}" if self.block else str(self)
 
-    def index(self, mean: float, sd: float) -> float:
+    def cpk(self, mean: float, sd: float) -> float:
         return ratio(min(self.high - mean, mean - self.low), 3 * sd)
 
     def samples(self, stretch: Stretch) -> Floats:
@@ -44,7 +44,7 @@ class Spec(NamedTuple):
             count, before = stretch[f"{self.block}.count"], stretch.previous(f"{self.block}.count")
             counted = (count > 0) & (np.abs(count - before) > 0)
         else:
-            counted = np.abs(stretch[self.when]) > 0 if self.when else np.True_
+            counted = np.abs(stretch[self.when]) > 0 if self.when else np.ones(len(stretch), bool)
         return np.where(counted, stretch[self.signal], nan)
 
 
@@ -127,8 +127,8 @@ class Study:
             "samples": moments.count,
             "mean": moments.mean,
             "sd": moments.sd,
-            "cpk": spec.index(moments.mean, moments.sd),
-            "cpk_within_hours": spec.index(moments.mean, within),
+            "cpk": spec.cpk(moments.mean, moments.sd),
+            "cpk_within_hours": spec.cpk(moments.mean, within),
             "outside": ratio(self.outside, moments.count),
         }
 
@@ -170,11 +170,12 @@ class Capability(Section):
     def findings(self, figures: Figures) -> Iterator[Finding]:
         for name, study in figures.items():
             if not isnan(study["cpk"]):
-                verdict = "is capable" if study["cpk"] >= CAPABLE else "is not capable"
+                level = cpk_mark(study["cpk"]).level
+                verdict = {"pass": "is capable", "warn": "is marginal"}.get(level, "is not capable")
                 detail = (
                     f"Cpk is {study['cpk']:.2f}, and {percent(study['outside'])} of the samples lie outside."
                 )
-                yield Finding(cpk_mark(study["cpk"]).level, f"{name} {verdict}.", detail)
+                yield Finding(level, f"{name} {verdict}.", detail)
         for block in sorted(self.formulas):
             detail = "Its input is a formula, which the journal does not hold: make that a formula block."
             yield Finding("info", f"{block} has no capability figures.", detail)

@@ -6,10 +6,10 @@ from math import nan
 import numpy as np
 
 from edgectl.core.frame import AUTO, MANUAL
+from edgectl.core.paths import Paths
 from edgectl.core.signals import IGNORED, LIMITED, OBEYED
 from edgectl.pages import COLOURS, INK, Page
 from edgectl.report.oscillation import OscillationFinder
-from edgectl.core.paths import Paths
 from edgectl.report.section import (
     MOST_CHARTS,
     Figures,

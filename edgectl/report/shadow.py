@@ -45,6 +45,7 @@ class Comparison:
         self.actual_trend.add(stretch, actual)
 
     def figures(self) -> Figures:
+        moved = all(one.low < one.high for one in (self.proposed, self.actual))
         products = (self.proposed.squares + self.actual.squares - self.differences.squares) / 2
         return {
             "unit": self.unit,
@@ -55,7 +56,9 @@ class Comparison:
             "mean_absolute_difference": self.differences.mean_size,
             "largest_difference": self.differences.largest_size,
             "agreeing": ratio(self.agreeing_s, self.compared_s),
-            "correlation": ratio(products, sqrt(self.proposed.squares * self.actual.squares)),
+            "correlation": ratio(products, sqrt(self.proposed.squares * self.actual.squares))
+            if moved
+            else nan,
             "only_tracks": ratio(self.copying_s, self.compared_s) >= COPYING_SHARE,
         }
 

@@ -26,9 +26,8 @@ class Valve:
         in_auto, in_safe = mode == AUTO, mode == SAFE
         self.low_s += stretch.seconds(in_auto & (demand <= low))
         self.high_s += stretch.seconds(in_auto & (demand >= high))
-        self.times_safe += np.count_nonzero(in_safe[1:] > in_safe[:-1]) + int(
-            in_safe[0] and self.last_mode != SAFE
-        )
+        self.times_safe += int(np.count_nonzero(in_safe[1:] > in_safe[:-1]))
+        self.times_safe += int(in_safe[0] and self.last_mode != SAFE)
         self.last_mode = mode[-1]
 
         # The signal, not the demand: a move too small for the register never reaches the valve.
@@ -37,7 +36,7 @@ class Valve:
         moved = in_auto & (sizes > 0)
         self.strokes += float(sizes[moved].sum()) / (high - low)
         if len(opening := moves[moved] > 0):
-            self.reversals += np.count_nonzero(opening[1:] != opening[:-1])
+            self.reversals += int(np.count_nonzero(opening[1:] != opening[:-1]))
             self.reversals += self.opening not in (None, bool(opening[0]))
             self.opening = bool(opening[-1])
 
@@ -45,10 +44,10 @@ class Valve:
         auto_s = float(self.mode_s[AUTO])
         return {
             **dict(zip(MODES, (self.mode_s / self.mode_s.sum()).tolist(), strict=True)),
-            "times_safe": int(self.times_safe),
+            "times_safe": self.times_safe,
             "strokes": self.strokes,
             "strokes_per_hour": ratio(3600 * self.strokes, auto_s),
-            "reversals_per_hour": ratio(3600 * int(self.reversals), auto_s),
+            "reversals_per_hour": ratio(3600 * self.reversals, auto_s),
             "at_low_limit": ratio(self.low_s, auto_s),
             "at_high_limit": ratio(self.high_s, auto_s),
         }

@@ -183,7 +183,7 @@ class Trial:
         wait_until(
             lambda: f"@edgectl/kills-{os.getpid()}\n" in Path("/proc/net/unix").read_text(), PATIENCE_S
         )
-        time.sleep(self.random.expovariate(1 / 0.04))
+        time.sleep(self.random.expovariate(1 / 0.15))
         self.daemon.kill()
         wait_until(lambda: not self.device.connections)
         if read_state(self.state_dir).run > self.run:

@@ -60,7 +60,7 @@ class Watch:
         self._begin_run()
 
     def _begin_run(self):
-        self.grace_until_s = self.last_time_s = None
+        self.grace_until_s = self.last_mode = self.last_time_s = None
         self.last_demand = nan
         self.moved = False  # Written since it became live, so that a crash must not leave it there.
         self._afresh()
@@ -114,7 +114,7 @@ class Watch:
             self._require(abs(seen.demand) != inf, "only numbers are written")
             (self._check_safe if self.mode == "safe" else self._check_move)(seen)
             self.moved |= not isnan(seen.demand)
-        self.last_demand, self.last_time_s = seen.demand, seen.time_s
+        self.last_demand, self.last_mode, self.last_time_s = seen.demand, seen.mode, seen.time_s
         self.on_disk.add(self._durable())
 
     def _has_fault(self, seen, mode):
@@ -195,7 +195,8 @@ class Watch:
         held = self.blind or (self.mode == "auto" and self.wish is not None and isnan(self.wish))
         # Its own last demand says where the valve is only if the device has not been lost since.
         starts = [self.last_demand, seen.known] if seen.acknowledged and not isnan(self.last_demand) else []
-        starts = starts or ([] if isnan(self.readback) else [self.readback])
+        if (not starts or self.last_mode == "safe") and not isnan(self.readback):
+            starts.append(self.readback)
         idle = isnan(demand) and starts and self.recorded and not held
         self.idle_cycles = self.idle_cycles + 1 if idle else 0
         if isnan(demand):
