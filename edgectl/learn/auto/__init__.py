@@ -9,7 +9,7 @@ from edgectl.learn.auto.lags import useful_lags
 from edgectl.learn.auto.linear import fit_linear
 from edgectl.learn.auto.networks import fit_elm, fit_perceptrons
 from edgectl.learn.auto.problem import Candidate, Problem
-from edgectl.learn.auto.trees import Trees, fit_trees
+from edgectl.learn.auto.trees import Trees, fit_coarse_trees, fit_trees
 from edgectl.learn.auto.view import make_view
 from edgectl.learn.graph import Graph
 from edgectl.learn.method import Fit, Job, PredictorMethod
@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 
 MOST_ROWS = 50_000
 FEWEST_ROWS_FOR_CURVES = 20
-CURVED = {"an ELM": fit_elm, "perceptrons": fit_perceptrons, "trees": fit_trees}
+# With more rows the other trees can find their own way, and a second set would only cost time.
+MOST_ROWS_FOR_COARSE_TREES = 3000
 
 
 class Auto(PredictorMethod):
@@ -48,15 +49,19 @@ class Auto(PredictorMethod):
         candidates = [linear.candidate]
         if len(samples) >= FEWEST_ROWS_FOR_CURVES:
             view = make_view(problem, linear)
-            for done, (what, fit) in enumerate(CURVED.items(), 1):
-                if self.trees or fit is not fit_trees:
-                    job.progress(f"Trying {what}", done / 4)
-                    candidates.append(fit(problem, view))
+            fits = {"an ELM": fit_elm, "perceptrons": fit_perceptrons}
+            if self.trees:
+                fits["trees"] = fit_trees
+            if self.trees and len(samples) <= MOST_ROWS_FOR_COARSE_TREES:
+                fits["coarse trees"] = fit_coarse_trees
+            for done, (what, fit) in enumerate(fits.items(), 1):
+                job.progress(f"Trying {what}", done / (len(fits) + 1))
+                candidates.append(fit(problem, view))
         return AutoFit(problem, candidates, self.recent)
 
 
 class AutoFit(Fit):
-    """One network holds all the smooth members; the trees, if they have a share, add to it."""
+    """One network holds all the smooth members; trees that have a share add to it."""
 
     def __init__(self, problem: Problem, candidates: list[Candidate], recent: bool) -> None:
         super().__init__(problem.samples)
@@ -77,16 +82,18 @@ class AutoFit(Fit):
         ]
         constant = Network(np.zeros((len(self.terms), 1)), problem.scale.mean + self.level)
         self.network = summed([constant, *(member for member in members if isinstance(member, Network))])
-        self.trees = next((member for member in members if isinstance(member, Trees)), None)
+        self.trees = [member for member in members if isinstance(member, Trees)]
 
     def predict(self, x: Floats) -> Floats:
         matrix = design(x, self.terms)
-        return self.network.predict(matrix) + (self.trees.predict(matrix) if self.trees else 0.0)
+        return sum((trees.predict(matrix) for trees in self.trees), self.network.predict(matrix))
 
     def build(self, graph: Graph, x: str) -> str:
         matrix = graph.design(x, self.terms)
-        smooth = self.network.build(graph, matrix)
-        return graph.op("Add", smooth, self.trees.build(graph, matrix)) if self.trees else smooth
+        total = self.network.build(graph, matrix)
+        for trees in self.trees:
+            total = graph.op("Add", total, trees.build(graph, matrix))
+        return total
 
     def details(self) -> dict[str, Any]:
         return {"candidates": self.candidates, "recent_level": self.level}

@@ -74,11 +74,22 @@ class Trees:
 
 
 def fit_trees(problem: Problem, view: View) -> Candidate:
-    settings = {**SETTINGS, "seed": problem.seed}
+    return _fit("trees", problem, view, SETTINGS)
+
+
+def fit_coarse_trees(problem: Problem, view: View) -> Candidate:
+    """Blind to the linear prediction, with large leaves: a second opinion that never extrapolates."""
+    blind = view._replace(trends=0 * view.trends, to_trends=Layer(*(0 * part for part in view.to_trends)))
+    leaf_rows = min(20, len(problem.y) // 10)
+    return _fit("coarse trees", problem, blind, {**SETTINGS, "min_child_weight": leaf_rows, "subsample": 1.0})
+
+
+def _fit(name: str, problem: Problem, view: View, settings: dict[str, Any]) -> Candidate:
+    settings = {**settings, "seed": problem.seed}
     rounds, held_out = _best_rounds(problem, view, settings)
     booster = xgboost.train(settings, xgboost.DMatrix(view.matrix(-1), problem.y, nthread=1), rounds)
     weights, bias = view.layer(-1)
-    return Candidate("trees", Trees(Layer(weights, bias + NUDGE), booster), held_out)
+    return Candidate(name, Trees(Layer(weights, bias + NUDGE), booster), held_out)
 
 
 def _best_rounds(problem: Problem, view: View, settings: dict[str, Any]) -> tuple[int, Floats]:
