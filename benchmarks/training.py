@@ -23,8 +23,8 @@ from edgectl.learn.samples import Layout, make_samples
 INPUTS = 19
 
 
-def plant(rows: int) -> tuple[np.ndarray, np.ndarray]:
-    rng = np.random.default_rng(0)
+def plant(rows: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    rng = np.random.default_rng(seed)
     x = rng.normal(size=(rows, INPUTS))
     return x, np.sin(x[:, :1]) + x[:, 1:2] * x[:, 2:3] / 2 + x[:, 3:4] + rng.normal(0, 0.1, (rows, 1))
 
@@ -64,14 +64,14 @@ def batch_fit(rows: int, hidden: int = 256) -> list[object]:
     return [f"{rows:,}", theirs, own, theirs / own]
 
 
-def write_file(path: Path, rows: int) -> Path:
-    values = np.hstack(plant(rows)).round(4)
-    times = np.datetime_as_string(np.datetime64("2025-01-01T00:00:00") + np.arange(rows)).astype("S")
+def write_file(path: Path, rows: int, piece: int = 10_000) -> Path:
+    """In pieces, because a child's peak memory counts from that of its parent."""
     with path.open("wb") as file:
         file.write(",".join(["time", *(f"x{place}" for place in range(INPUTS)), "y\n"]).encode())
-        for start in range(0, rows, 50_000):
-            lines = orjson.dumps(values[start : start + 50_000], option=orjson.OPT_SERIALIZE_NUMPY)[2:-2]
-            file.writelines(b"%s,%s\n" % row for row in zip(times[start:], lines.split(b"],["), strict=False))
+        for start in range(0, rows, piece):
+            times = (np.datetime64("2025-01-01T00:00:00") + np.arange(start, start + piece)).astype("S")
+            lines = orjson.dumps(np.hstack(plant(piece, start)).round(4), option=orjson.OPT_SERIALIZE_NUMPY)
+            file.writelines(b"%s,%s\n" % row for row in zip(times, lines[2:-2].split(b"],["), strict=True))
     return path
 
 

@@ -1,11 +1,8 @@
 """From a data file to a checked model. The daemon never imports this.
 
-from edgectl.learn import predict, read_table, train
-from edgectl.learn.elm import Elm
-
-trained = train(Elm(hidden=64), read_table("history.csv"), target="moisture", lags=10)
-trained.save("moisture.onnx")
-moisture = predict("moisture.onnx", read_table("today.csv"))["moisture"].values
+`read_table` gives a Table, `train` fits a method such as `auto.Auto()` to it, and `predict` runs a
+saved model.
+`method.py` says how a method plugs in.
 """
 
 from importlib import import_module

@@ -59,8 +59,8 @@ class Machine(NamedTuple):
         return Moments.of(self.regressors, samples.x, self.scale(samples.y))
 
     def quick_moments(self, samples: Samples) -> Moments:
-        """One block, with the last layer and its own products in single precision: most of the work, halved."""
-        last = Layer(*(part.astype(np.float32) for part in self.layers[-1]))
+        """As one block, with the last layer and its own products in single precision, which is quicker."""
+        last = Layer._make(part.astype(np.float32) for part in self.layers[-1])
         count, units, y = self.features.count, len(last.bias), self.scale(samples.y)
         sums = np.zeros([units + count + 1 + y.shape[1]] * 2)
         for part in chunks(len(samples), 1024):

@@ -19,7 +19,7 @@ BASELINE_NAMES = {
     "last_value": "The target's last known value",
     "commonest": "Always the commonest class",
 }
-HEADLINES = {"pass": "Better than the mean.", "warn": "A simpler model does better.", "fail": "No good."}
+HEADLINES = {"pass": "Better than a constant.", "warn": "A simpler model does better.", "fail": "No good."}
 MOST_TARGETS_DRAWN = 6
 
 
