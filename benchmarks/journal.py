@@ -6,6 +6,7 @@ import sqlite3
 import subprocess
 import sys
 import time
+from array import array
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
@@ -89,7 +90,7 @@ class Plant:
         self.frame.quality[:] = bytes([GOOD]) * (tags + 8)
         self.frame.output_status[:] = bytes([WRITTEN]) * 8
         self.values, self.sampled_s = np.frombuffer(self.frame.values), np.frombuffer(self.frame.sampled_s)
-        self.values[:] = 50.0
+        self.demands = array("d", [50.0]) * 8
         self.tags, self.random = tags, np.random.default_rng(1)
 
     def step(self) -> Result:
@@ -98,8 +99,9 @@ class Plant:
         frame.time_s, frame.wall_s = frame.cycle, 1.8e9 + frame.cycle
         self.values[: self.tags] = 0.01 * np.rint(self.random.normal(5000, 50, self.tags))
         self.sampled_s[:] = frame.time_s
+        self.values[self.tags :] = np.nan_to_num(np.round(self.demands, 2), nan=50.0)
         result = self.controller.step(frame)
-        self.values[self.tags :] = np.nan_to_num(np.round(result.demands, 2), nan=50.0)
+        self.demands = result.demands
         return result
 
     def journal(self, folder: Path) -> Journal:
