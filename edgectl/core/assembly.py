@@ -49,22 +49,25 @@ class Assembly:
         self._check_interlock_signals()
         if self.problems:
             raise ConfigError(self.problems, config.source.file_name)
+        for output in self.outputs.values():
+            output.fed_by = [output.settings.source, *sorted(self._blocks_behind([output.source]))]
 
     def wiring_of(self, block: str) -> Wiring:
         return self.wirings[f"blocks.{block}"]
 
     def urgent_blocks(self) -> set[str]:
         """The blocks that a valve waits for. The others run after the write."""
-        urgent: set[str] = set()
-        waiting = [
-            wiring for path, wiring in self.wirings.items() if path.startswith(("outputs.", "interlocks."))
-        ]
+        wirings = [one for path, one in self.wirings.items() if path.startswith(("outputs.", "interlocks."))]
+        return self._blocks_behind(index for wiring in wirings for index in wiring.needed)
+
+    def _blocks_behind(self, signals: Iterable[int]) -> set[str]:
+        found: set[str] = set()
+        waiting = list(signals)
         while waiting:
-            for name in self._feeders(waiting.pop()):
-                if name not in urgent:
-                    urgent.add(name)
-                    waiting.append(self.wiring_of(name))
-        return urgent
+            if (name := self.writers.get(waiting.pop())) is not None and name not in found:
+                found.add(name)
+                waiting += self.wiring_of(name).needed
+        return found
 
     def _declare_field_signals(self) -> None:
         """Inputs and then outputs take the first places, so that a frame is copied in with one move."""

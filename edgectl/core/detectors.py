@@ -16,7 +16,7 @@ TIME_TOLERANCE_S = 1e-6
 class ConfiguredAlarm:
     """One table under [alarms]."""
 
-    state = ("changing_since_s", "history")
+    state = ("changing_since_s", "history", "announced")
     RATE_POINTS = 8
 
     def __init__(self, settings: AlarmSettings, wiring: Wiring) -> None:
@@ -30,6 +30,8 @@ class ConfiguredAlarm:
         self.suppress_when = wiring.expression("suppress_when", suppress_when) if suppress_when else None
         self.changing_since_s: float | None = None
         self.history: list[list[float]] = []  # Times and values across the rate window.
+        self.cause = ""  # The test behind the latest finding.
+        self.announced: list[str] = []  # The tests that have fired since the alarm came.
 
     def check(self, time_s: float, running_s: float) -> None:
         # Suppression begins before the test and ends after it, so that a change of phase flashes no alarm.
@@ -43,16 +45,21 @@ class ConfiguredAlarm:
     def _test(self, time_s: float, running_s: float) -> None:
         active = self.alarm.reason is not None
         finding = self._finding(time_s, running_s, active)
-        if finding is None or bool(finding) == active:
+        # Too low is news even while too high stands acknowledged.
+        is_news = self.cause not in self.announced if finding else finding is not None and active
+        if not is_news:
             self.changing_since_s = None
             return
         if self.changing_since_s is None:
             self.changing_since_s = time_s
-        delay_s = self.settings.off_delay_s if active else self.settings.delay_s
+        delay_s = self.settings.delay_s if finding else self.settings.off_delay_s
         if time_s - self.changing_since_s >= delay_s - TIME_TOLERANCE_S:
             self.changing_since_s = None
             message = f"{self.settings.message} ({finding})" if self.settings.message else finding
             self.alarm.switch(message if finding else None)
+            self.announced = [*self.announced, self.cause] if finding else []
+            if finding and active:
+                self.alarm.annunciate()
 
     def _finding(self, time_s: float, running_s: float, active: bool) -> str | None:
         """What is wrong, "" if nothing is, or None if that cannot be told."""
@@ -62,9 +69,11 @@ class ConfiguredAlarm:
         value, info = self.table.values[self.signal], self.table.infos[self.signal]
         if isnan(value):
             self.history.clear()
+            self.cause = "bad"
             overdue = self.settings.bad and running_s >= info.ready_after_s
             return f"{info.name} has no good value" if overdue else None
         too_fast = self._too_fast(time_s, value) if self.settings.rate is not None else ""
+        self.cause = "rate"
         finding = self._out_of_bounds(value, self.settings.deadband if active else 0.0) or too_fast
         if finding:
             return f"{info.name} is {finding}"
@@ -73,12 +82,15 @@ class ConfiguredAlarm:
     def _out_of_bounds(self, value: float, deadband: float) -> str:
         settings = self.settings
         if settings.high is not None and value > settings.high - deadband:
+            self.cause = "high"
             return f"{value:.5g}, above {settings.high:g}"
         if settings.low is not None and value < settings.low + deadband:
+            self.cause = "low"
             return f"{value:.5g}, below {settings.low:g}"
         if settings.deviation is not None:
             setpoint = self.table.values[self.setpoint]
             if abs(value - setpoint) > settings.deviation - deadband:
+                self.cause = "deviation"
                 return f"{value:.5g}, more than {settings.deviation:g} from its setpoint {setpoint:.5g}"
         return ""
 

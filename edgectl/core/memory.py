@@ -1,6 +1,7 @@
 """Saving a controller's state and putting it back, by name, so that it also fits a changed config."""
 
 from collections.abc import Iterable
+from math import inf
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -27,7 +28,9 @@ def snapshot(controller: "Controller", *, learned: bool) -> dict[str, Any]:
         ],
         "signals": _signals(controller),
         "settings": _settings(controller),
-        "outputs": {name: _saved(output, output.state) for name, output in controller.outputs.items()},
+        "outputs": {
+            name: _saved(output, (*output.state, "fed_by")) for name, output in controller.outputs.items()
+        },
         "blocks": {
             name: {
                 "key": _block_key(controller, name),
@@ -55,9 +58,7 @@ def restore(controller: "Controller", saved: dict[str, Any]) -> None:
     if "signals" in saved:
         _restore_signals(controller, saved["signals"], kept_blocks)
     _restore_settings(controller, saved.get("settings", {}))
-    for name, state in saved.get("outputs", {}).items():
-        if output := controller.outputs.get(name):
-            _load(output, state, output.state)
+    _restore_outputs(controller, saved.get("outputs", {}), kept_blocks)
     detectors = _detectors(controller)
     for name, state in saved.get("detectors", {}).items():
         if name in detectors:
@@ -130,9 +131,16 @@ def _restore_signals(controller: "Controller", saved: dict[str, Any], kept_block
         is_setting = isinstance(controller.settables.get(name), Parameter)
         if not is_setting and (writer is None or writer in kept_blocks):
             table.values[index], table.quality[index] = value, quality
-    # A source that is new to its output has not been told where the valve is.
-    for output in controller.outputs.values():
-        if table.feedback[output.source] == 0:
+
+
+def _restore_outputs(controller: "Controller", saved: dict[str, Any], kept_blocks: set[str]) -> None:
+    for name, output in controller.outputs.items():
+        state = saved.get(name, {})
+        _load(output, state, output.state)
+        output.permitted |= output.permit < 0
+        # A controller that is new to this valve has not been told where it is, and would start from zero.
+        blocks = output.fed_by[1:]
+        if "fed_by" in state and (state["fed_by"] != output.fed_by or not kept_blocks.issuperset(blocks)):
             output.source_told = False
 
 
@@ -149,8 +157,12 @@ def _restore_settings(controller: "Controller", saved: dict[str, Any]) -> None:
         parameter = controller.settables.get(name)
         if not isinstance(parameter, Parameter) or parameter.file_value != setting["file_value"]:
             continue
-        if parameter.refusal(setting["value"], 0.0) is None:
-            parameter.apply(setting["value"], 0.0)
+        low, high = controller.table.infos[parameter.index].limits or (-inf, inf)
+        value = min(max(setting["value"], low), high)
+        if value != setting["value"] and value != controller.table.values[parameter.index]:
+            message = f"{name} was {setting['value']:g}, and is now {value:g} to fit its new limits"
+            controller.assembly.shared.events.append(Event("system", name, "limited", message))
+        parameter.apply(value, 0.0)
 
 
 def _restore_alarms(controller: "Controller", saved: dict[str, Any]) -> None:

@@ -46,6 +46,7 @@ class Output:
         self.longest_step_s = 2 * wiring.cycle_s
         self.index = wiring.table.indices[self.name]
         self.source = wiring.reads("source", settings.source)
+        self.fed_by: list[str] = []  # Its source's name, then every block behind that.
         self.readback = -1 if settings.readback is None else wiring.reads("readback", settings.readback)
         self.permit = -1 if settings.permit is None else wiring.reads("permit", settings.permit)
         self.proposed = wiring.writes("proposed", unit=settings.unit, limits=settings.bounds)
@@ -87,7 +88,7 @@ class Output:
             for interlock in self.interlocks:
                 if interlock.troubled:
                     target = nan
-            if -inf < target < inf and self.was_written and not self.starting:
+            if -inf < target < inf and self.was_written and self.source_told and not self.starting:
                 return self._move(target, tick.dt_s)
         return self._demand_in_full(tick, status)
 
@@ -104,7 +105,7 @@ class Output:
             self.trip_to_safe(interlock.reason, interlock.value)
         elif self.resume_mode is not None:
             self._resume_if_recovered(tick.time_s, status, self.resume_mode)
-        faults = self._faults(self.mode, status) if self.mode != SAFE else []
+        faults = self._faults(self.mode, status) if self.mode != SAFE else self._faults_in_safe()
         if overdue := self._overdue(faults, tick.time_s):
             self.trip_to_safe(overdue.reason, overdue.interlock_value)
         if self.mode == SAFE:
@@ -178,6 +179,12 @@ class Output:
             faults.append(Fault("it has no good read-back", info.ready_after_s))
         return faults
 
+    def _faults_in_safe(self) -> list[Fault]:
+        """Holding is not enough once an interlock, which has a value of its own, cannot tell."""
+        if self.settings.safe != "hold" or self.trip_value is not None:
+            return []
+        return [fault for one in self.interlocks if one.troubled for fault in self._interlock_faults(one)]
+
     def _interlock_faults(self, interlock: Interlock) -> list[Fault]:
         lead = f"interlock {interlock.name} cannot tell: "
         faults = [self._signal_fault(index, lead, interlock.value) for index in interlock.blind_signals()]
@@ -216,8 +223,10 @@ class Output:
     def trip_to_safe(
         self, reason: str, interlock_value: float | None = None, *, may_resume: bool = True
     ) -> None:
-        if self.settings.safe == "hold" and interlock_value is not None:
+        if self.settings.safe == "hold" and interlock_value not in (None, self.trip_value):
             self.trip_value = interlock_value
+            if self.mode == SAFE:
+                self.wiring.announce("trip", "moved", f"to {interlock_value:g}: {reason}")
         self.clear_since_s = None
         if self.mode != SAFE:
             self.resume_mode = self.mode if may_resume and self.settings.on_recovery == "resume" else None
@@ -258,9 +267,10 @@ class Output:
             return
         if mode != SAFE:
             self.trip_value = None
+        standing = self.trip if mode == SAFE and self._tripping_interlock() else ""
         if mode in (SHADOW, SAFE):
             self.driving = False
-        self.mode, self.trip, self.resume_mode = mode, "", None
+        self.mode, self.trip, self.resume_mode = mode, standing, None
         self._start_afresh()
         self.wiring.announce("mode", MODES[mode], why)
 
@@ -279,7 +289,8 @@ class Output:
             safe = interlock.value if self.settings.safe == "hold" else self.settings.safe
             proposal = nan if safe is None else safe
         table.put(self.proposed, proposal, table.quality[self.source])
-        if self.astray_alarm is not None:
+        # A dead position transmitter does not show that the valve follows again.
+        if self.astray_alarm is not None and not (self.live and isnan(self.values[self.readback])):
             self.astray_alarm(self._astray(time_s))
 
     def _astray(self, time_s: float) -> str | None:

@@ -110,7 +110,7 @@ class Daemon:
     def cycle(self) -> None:
         clock, frame, scanner, controller = self.clock, self.frame, self.scanner, self.controller
         frame.cycle += 1
-        frame.commands = self.desk.take() if self.desk.waiting else ()
+        frame.commands = self.desk.take(clock.cycle_s) if self.desk.waiting else ()
         frame.events = self._take_events() if self.events else ()
         began_s = clock.begin_cycle(frame)
 
@@ -246,7 +246,7 @@ class Daemon:
                 self.state_dir,
                 (self.keeper.state.run, frame.cycle),
                 status=partial(requests.status, self),
-                obey=self.desk.put,
+                obey=self.desk.put_from_broker,
                 announce=self.events.append,
                 save=self._disk.save,
             )

@@ -7,8 +7,10 @@ from functools import partial
 from edgectl.core.frame import Command
 from edgectl.runtime.keeper import Keeper
 
-MOST_PER_CYCLE = 8
-MOST_WAITING = 256
+# Commands keep their order. These rates empty the queue within a cycle or a second, whichever is longer.
+FEWEST_PER_CYCLE, MOST_PER_S = 8, 400
+# The control socket needs no such limit, as it has only a few clients at a time.
+MOST_FROM_BROKER = 200
 
 Reply = Callable[[str | None], None]  # Given the reason for a refusal, or None.
 
@@ -25,13 +27,17 @@ class Desk:
             self.waiting.appendleft((command, lambda refusal: None))
 
     def put(self, command: Command, reply: Reply) -> None:
-        if len(self.waiting) < MOST_WAITING:
-            self.waiting.append((command, reply))
+        self.waiting.append((command, reply))
+
+    def put_from_broker(self, command: Command, reply: Reply) -> None:
+        if len(self.waiting) < MOST_FROM_BROKER:
+            self.put(command, reply)
         else:
             reply("too many commands are waiting")
 
-    def take(self) -> tuple[Command, ...]:
-        self._taken = [self.waiting.popleft() for _ in range(min(len(self.waiting), MOST_PER_CYCLE))]
+    def take(self, cycle_s: float) -> tuple[Command, ...]:
+        most = max(FEWEST_PER_CYCLE, int(cycle_s * MOST_PER_S))
+        self._taken = [self.waiting.popleft() for _ in range(min(len(self.waiting), most))]
         return tuple(command for command, _ in self._taken)
 
     def answer(self, refusals: list[str | None]) -> None:

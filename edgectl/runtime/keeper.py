@@ -51,7 +51,8 @@ class Keeper:
     def note(self, controller: Controller, **changes: Any) -> None:
         """Call when a mode, a trip or a setting may have changed."""
         earlier, state = self.state, replace(self.state, **durable(controller), **changes)
-        if state == earlier and self._version:
+        # `marked` relies on the order of the outputs, which equality ignores.
+        if state == earlier and self._version and list(state.outputs) == list(earlier.outputs):
             return
         if self._saved_version == self._version:
             self._behind_since_s = monotonic()

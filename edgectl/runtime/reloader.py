@@ -52,7 +52,13 @@ class Reloader:
             reason = str(error) if isinstance(error, EdgectlError) else f"{type(error).__name__}: {error}"
             daemon.inbox.post(partial(self._end, reason))
         else:
-            daemon.inbox.post(lambda: self._end(self._swap(new, scanner)))
+            daemon.inbox.post(partial(self._finish, new, scanner))
+
+    def _finish(self, new: Prepared, scanner: Scanner | None) -> None:
+        refusal = self._swap(new, scanner)
+        if refusal and scanner:
+            scanner.close()
+        self._end(refusal)
 
     def _swap(self, new: Prepared, scanner: Scanner | None) -> str | None:
         daemon = self._daemon

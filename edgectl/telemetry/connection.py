@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from time import monotonic
+from typing import Any
 
 from paho.mqtt.client import Client, MQTTMessage, MQTTMessageInfo
 from paho.mqtt.subscribeoptions import SubscribeOptions
@@ -25,6 +26,7 @@ class Connection:
     def __init__(self, dialler: Dialler, will: Callable[[], Will], topics: list[str]) -> None:
         self.client: Client | None = None
         self.error: str | None = None
+        self.refusal: str | None = None
         self.messages: deque[MQTTMessage] = deque()
         self.unanswered: deque[tuple[MQTTMessageInfo | int, Callable[[], None] | None]] = deque()
         self.dialling: Future[tuple[Client, bool]] | None = None
@@ -134,15 +136,22 @@ class Connection:
             )
 
     def _adopt(self, client: Client, version_5: bool) -> None:
-        self.client, self.error = client, None
+        self.client, self.error, self.refusal = client, None, None
         self._up_since_s = self._heard_s = monotonic()
         messages, passed = self.messages, self._passed_barriers
         client.on_message = lambda _client, _data, message: messages.append(message)
         client.on_unsubscribe = lambda _client, _data, number, _reasons, _properties: passed.add(number)
+        client.on_subscribe = self._subscribed
         for topic in self._topics:
             client.subscribe(
                 [(topic, SubscribeOptions(1, retainAsPublished=True))] if version_5 else (topic, 1)
             )
+
+    def _subscribed(
+        self, _client: Client, _data: object, _number: int, reasons: list[Any], _more: object
+    ) -> None:
+        if reasons[0].is_failure:
+            self.refusal = f"the broker refuses a subscription to {' or '.join(self._topics)}: {reasons[0]}"
 
     def _expect(self, answer: MQTTMessageInfo | int, then: Callable[[], None] | None) -> None:
         if not self.unanswered:

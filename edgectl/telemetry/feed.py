@@ -42,7 +42,7 @@ class Feed:
         self, around: Surroundings, saved: dict[str, Any], latest: Position, client_id: str, topics: list[str]
     ) -> None:
         self.around = around
-        dialler = Dialler(around.settings, around.folder, client_id, version_5=around.settings.commands)
+        dialler = Dialler(around.settings, around.folder, client_id, version_5=bool(topics))
         self.connection = Connection(dialler, self.will, topics)
         self.ledger = Ledger(saved, latest)
         self.backfill = Backfill(self.ledger, around.state_dir, around.settings.every_s, self.history_encoder)
@@ -58,6 +58,8 @@ class Feed:
     def problem(self) -> str | None:
         if self.connection.flapping:
             return "the broker keeps ending the connection; does a controller of the same name run elsewhere?"
+        if self.connection.refusal:
+            return self.connection.refusal
         if monotonic() < self._flowed_s + ALARM_AFTER_S:
             return None
         return (

@@ -92,9 +92,13 @@ class JsonFeed(Feed):
         self.connection.deliver(self._root + "status", OFFLINE, then, retain=True)
 
     def _reply(self, command_id: CommandId, refusal: str | None) -> None:
-        if refusal is None:
-            self.connection.deliver(self._root + "reply", dumps({"id": command_id, "ok": True}))
-        elif len(self.connection.unanswered) < MOST_UNANSWERED:
-            self.connection.deliver(
-                self._root + "reply", dumps({"id": command_id, "ok": False, "error": refusal})
-            )
+        reply = (
+            {"id": command_id, "ok": True}
+            if refusal is None
+            else {"id": command_id, "ok": False, "error": refusal}
+        )
+        try:
+            if refusal is None or len(self.connection.unanswered) < MOST_UNANSWERED:
+                self.connection.deliver(self._root + "reply", dumps(reply))
+        except Exception as error:  # The daemon calls this itself, outside the publisher's guard.
+            self.fail(repr(error))

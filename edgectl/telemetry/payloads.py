@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AwareDatetime, BaseModel, ConfigDict, StringConstraints, model_validator
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, StringConstraints, model_validator
 
 from edgectl.core.frame import Command
 from firmware_io.schema import Duration
@@ -22,7 +22,7 @@ class CommandPayload(Payload):
 
     model_config = ConfigDict(strict=True, allow_inf_nan=False)
 
-    id: Word | int
+    id: Word | Annotated[int, Field(ge=-(2**63), lt=2**63)]
     """Unique to this command. It comes back in the reply."""
     time: AwareDatetime
     """When it was sent. It must be within 30 s of the controller's clock."""

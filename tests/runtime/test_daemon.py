@@ -189,6 +189,16 @@ def test_reload_is_all_or_nothing(station):
     assert station.cli("replay").exit_code == 0
 
 
+def test_reordering_outputs_beside_one_without_its_permit_leaves_the_other_guarded(station):
+    station.edit("safe = 7", 'safe = 7\nstart = "auto"\npermit = "remote"')
+    station.start()
+    head, valve, rest = station.path.read_text().split("[outputs.")
+    station.path.write_text("[outputs.".join([head, rest, valve]))
+    assert station.cli("reload").exit_code == 0
+    station.rack.registers[LEVEL] = 90
+    station.reaches(VALVE, 5)
+
+
 def test_an_internal_error_writes_safe(station, tmp_path):
     (tmp_path / "fatal.py").write_text(
         "from edgectl.core.block import Block\n"

@@ -83,6 +83,7 @@ def test_commands(station, mosquitto, listener):
         (dated(id="j", set={"wanted": 13}, mode={"valve": "manual"}), "j", "exactly one"),
         (dated(id="k", mode={"valve": "turbo"}), "k", "malformed"),
         (dated(id={"a": 1}, ack=[]), None, "malformed"),
+        (dated(id=2**100, ack=[]), None, "malformed"),
         (b"\xff\x00", None, "malformed"),
         (b"[" * 9000, None, "malformed"),
         (b" " * 100_000, None, "bytes"),

@@ -44,7 +44,7 @@ export function askToLogIn() {
 
 const MODES = {
   auto: "Auto: follow the controller",
-  manual: "Manual: stay where it is, until set",
+  manual: "Manual: hold its position, within its limits, until set",
   safe: "Safe: go to the safe value at once",
   shadow: "Shadow: write nothing",
 };
