@@ -28,7 +28,7 @@ def test_the_shipped_network_has_the_studys_shape_and_never_sees_its_label():
 
 @pytest.mark.parametrize("takes_advice", [True, False])
 def test_the_crew_taps_what_was_ordered(takes_advice):
-    bench = VirtualBench(AluminiumCell(2, days=1, takes_advice=takes_advice), overrides=QUICK_CYCLE)
+    bench = VirtualBench(AluminiumCell(1, days=1, takes_advice=takes_advice), overrides=QUICK_CYCLE)
     bench.run(2 * DAY_S)
     (day,) = bench.plant.crew.days
     assert day.tapped_kg - day.scatter_kg == approx(
@@ -37,6 +37,16 @@ def test_the_crew_taps_what_was_ordered(takes_advice):
     assert bench.panel["tapped"] == round(day.tapped_kg)
     assert not bench.panel.refused
     assert "advice 2," in bench.plant.summary()["Tap 1"]
+
+
+def test_on_a_day_unlike_its_history_there_is_no_advice_and_the_superintendent_orders():
+    plant = AluminiumCell(1, days=1)
+    plant.cell["iron"] = 0.5
+    bench = VirtualBench(plant, overrides=QUICK_CYCLE)
+    bench.run(2 * DAY_S)
+    assert np.isnan(plant.crew.days[0].advice_kg)
+    assert bench.panel["tap"] == plant.crew.days[0].own_order_kg
+    assert "tap_advice.range" in bench.panel.alarms
 
 
 def test_the_campaigns_longer_cycle_controls_the_cell_as_the_shipped_one_does():
