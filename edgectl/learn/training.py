@@ -218,6 +218,11 @@ def _sample_notes(table: Table, samples: Samples, scored: bool) -> list[str]:
     elif len(samples) < with_target:
         history = f", or the {samples.layout.lags} rows before them" if samples.layout.lags else ""
         notes.append(f"Left out {with_target - len(samples):,} rows that lack an input{history}.")
+    if samples.layout.lags and table.period_s is None:
+        notes.append(
+            "The time from row to row is not known, so the daemon will take the lags one cycle apart. "
+            "If that is wrong, give --period."
+        )
     if not scored:
         notes.append("No rows were kept back, so the model is not scored.")
     return notes

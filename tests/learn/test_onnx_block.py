@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 from onnx import TensorProto, helper, numpy_helper
 
 from edgectl.config.problems import ConfigError
+from edgectl.core.memory import restore, snapshot
 from edgectl.learn import Table, predict, train
 from edgectl.learn.elm import Elm
 from edgectl.models.store import parse_onnx
@@ -127,6 +128,17 @@ def test_a_lab_result_is_matched_to_the_time_of_its_sample(static):
     assert rig["y.bias"] == pytest.approx(0.5, abs=0.01)
     assert rig.set("y.bias", "reset") is None
     assert rig["y"] == pytest.approx(10, abs=0.01)
+
+
+def test_lags_and_bias_are_restored_with_the_controller(lagged):
+    first, second = (rig_of(lagged, "lab = {}") for _ in range(2))
+    first.step(9, a=1, b=1)
+    assert first.set("y.lab", 4.0, age_s=2) is None
+    restore(second.controller, snapshot(first.controller, learned=True))
+    second.frame.time_s = first.frame.time_s
+    for rig in (first, second):
+        rig.step(a=2, b=5)
+    assert second["y"] == first["y"] == pytest.approx(4.3, abs=0.01)
 
 
 def test_the_bias_stops_at_its_limit_and_alarms(static):

@@ -163,6 +163,11 @@ def test_labels_stay_as_written(read):
     assert_array_equal(table["verdict"].values, [1, 0, 2, np.nan])
 
 
+def test_names_that_look_like_units_are_still_the_header(read):
+    table = read("Rig 2\n\nV,T,F\nm3,K,kg/s\n1.5,2,3\n2.5,3,4\n")
+    assert {name: column.unit for name, column in table.columns.items()} == {"V": "m3", "T": "K", "F": "kg/s"}
+
+
 def test_no_header(read):
     table = read("1.5,2\n2.5,3\n3.5,4\n")
     assert_array_equal(table.matrix(["column1", "2"]), [[1.5, 2], [2.5, 3], [3.5, 4]])

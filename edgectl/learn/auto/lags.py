@@ -18,6 +18,8 @@ WORTH_ANY, NEAR_BEST = 0.9, 1.03
 
 
 def useful_lags(table: Table, job: Job) -> int:
+    if table.times_s is not None and table.period_s is None:
+        return 0  # Rows that share their time are different things, such as cells, and not one series.
     inputs, targets = table.variables(job.inputs), table.variables(job.targets)
     y = table.matrix(targets)[:, 0]
     wanted = np.flatnonzero(np.isfinite(y))

@@ -69,6 +69,10 @@ class Profile:
             return self.clock < len(row) and kind_of(row[self.clock]) in (Kind.DATE, Kind.CLOCK)
         return self._count(row, Kind.TEXT) <= words_allowed and self._count(row, Kind.NUMBER) > 0
 
+    def names_enough(self, row: Row) -> bool:
+        """A title names too few columns. A data frame's index has no name either, but its place is kept."""
+        return 2 * (sum(map(bool, row)) + (row[0] == "")) > len(self.valued)
+
     def is_header(self, row: Row) -> bool:
         return not self.is_data(row) and 2 * self._count(row, Kind.TEXT) > len(self.valued)
 
@@ -88,10 +92,7 @@ def find_heading(rows: list[Row], spaced: bool, header_row: int | None) -> Headi
     if header_row is None:
         first = _first_data_row(rows, profile)
         block = _block_above(rows, first, profile)
-        header = max(block, key=_header_merit, default=[])
-        # A title names too few columns. A data frame's index has no name either, but its place is kept.
-        if 2 * (sum(map(bool, header)) + (header[:1] == [""])) <= len(profile.valued):
-            header = []
+        header = max(filter(profile.names_enough, block), key=_header_merit, default=[])
     else:
         first, block = _below_header(rows, header_row, profile)
         header = block[0] if block else []
@@ -135,7 +136,8 @@ def _first_data_row(rows: list[Row], profile: Profile) -> int:
 def _is_flawed_data(row: Row, profile: Profile) -> bool:
     if profile.clock is not None:
         return profile.clock < len(row) and not row[profile.clock] and Kind.NUMBER in map(kind_of, row)
-    return profile.is_data(row, len(profile.valued) // 2)
+    no_readings = any(row) and all(kind_of(cell) in (Kind.STATUS, Kind.EMPTY) for cell in row)
+    return no_readings or profile.is_data(row, len(profile.valued) // 2)
 
 
 def _block_above(rows: list[Row], first: int, profile: Profile) -> list[Row]:
