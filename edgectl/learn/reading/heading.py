@@ -136,7 +136,9 @@ def _first_data_row(rows: list[Row], profile: Profile) -> int:
 def _is_flawed_data(row: Row, profile: Profile) -> bool:
     if profile.clock is not None:
         return profile.clock < len(row) and not row[profile.clock] and Kind.NUMBER in map(kind_of, row)
-    no_readings = any(row) and all(kind_of(cell) in (Kind.STATUS, Kind.EMPTY) for cell in row)
+    no_readings = (
+        any(row) and not _is_units(row) and all(kind_of(cell) in (Kind.STATUS, Kind.EMPTY) for cell in row)
+    )
     return no_readings or profile.is_data(row, len(profile.valued) // 2)
 
 
