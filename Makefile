@@ -39,7 +39,8 @@ clean:
 
 # The peers stay out of the product's environment: some pin libraries that it uses, and Arrow changes pandas.
 .venv/peers/installed: | .venv/installed
-	$(PIP) install --upgrade --target .venv/peers/libraries hpelm osqp pyoselm scikit-learn simple-pid
+	$(PIP) install --upgrade --target .venv/peers/libraries \
+		fasteners hpelm osqp pyoselm scikit-learn simple-pid tables
 	$(PIP) install --upgrade --target .venv/peers/structure --no-deps \
 		array-api-compat dcor pyarrow==17.0.0 pybnesian==0.5.1
 	$(PYTHON) -m venv .venv/peers/modpoll
