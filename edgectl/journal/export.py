@@ -123,11 +123,11 @@ def _lines(times: list[str], chunk: Chunk, values: Floats) -> bytes:
 
 def _csv_lines(rows: Iterable[Sequence[object]]) -> bytes:
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([map(_inert, row) for row in rows])
+    csv.writer(text, lineterminator="\n").writerows([map(inert, row) for row in rows])
     return text.getvalue().encode()
 
 
-def _inert(cell: object) -> object:
+def inert(cell: object) -> object:
     """Text that a spreadsheet would run as a formula gets the apostrophe that marks it as text."""
     if not isinstance(cell, str):
         return cell

@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from edgectl.journal.export import _inert as inert
+from edgectl.journal.export import inert
 from edgectl.learn.description import written_times
 from edgectl.learn.samples import chunks
 from edgectl.learn.table import Column, Indices, Table
