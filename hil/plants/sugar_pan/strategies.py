@@ -90,7 +90,6 @@ LEARNED_KNOBS = _under(
     {
         "horizon": (300, 900),
         "offset_time": (180, 1800),
-        "learning_speed": (0.1, 30),
         "controlled.brix.tolerance": (0.02, 0.12),
         "controlled.grain.low": (0.02, 0.08),
         "controlled.grain.tolerance": (0.004, 0.05),
@@ -107,7 +106,6 @@ LEARNED_KNOBS = _under(
         "valves.steam.deadband": (1, 6),
         "valves.feed.move_cost": (0.003, 0.2),
         "valves.feed.deadband": (1, 6),
-        "valves.water.cost": (0.01, 1),
         "valves.syrup.move_cost": (0.001, 0.1),
         "valves.syrup.deadband": (1, 10),
         "valves.dilution.move_cost": (0.0005, 0.1),
