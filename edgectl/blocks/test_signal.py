@@ -6,7 +6,6 @@ from typing import Literal
 
 from pydantic import Field
 
-from edgectl.blocks._tracking import steered, tell
 from edgectl.config.problems import SettingError
 from edgectl.core.block import Block, BlockSettings, Tick
 from edgectl.core.settable import Action
@@ -62,7 +61,7 @@ class TestSignal(Block):
         self.source = wiring.reads("source", settings.source)
         self.enable = wiring.expression("enable", settings.enable) if settings.enable else None
         self.output = wiring.writes(unit=settings.unit)
-        steered(self.table).add(self.output)
+        self.table.infos[self.output].steered = True
         self.offset_signal = wiring.writes("offset")
         self.state_signal = wiring.writes("state", states=STATES)
         wiring.accepts("", Action(("start", "stop"), self._obey))
@@ -116,13 +115,13 @@ class TestSignal(Block):
         feedback, value = table.feedback[self.output], table.feedback_values[self.output]
         source = table.values[self.source]
         if feedback == IGNORED or not self.added:
-            tell(table, self.source, feedback, value)
+            table.report(self.source, feedback, value)
         elif feedback == LIMITED:
             # A step that the valve's rate holds back is not the loop's doing, and must not wind it back.
             reached = min(max(source, min(value, value - self.added)), max(value, value - self.added))
-            tell(table, self.source, OBEYED if reached == source else LIMITED, reached)
+            table.report(self.source, OBEYED if reached == source else LIMITED, reached)
         else:
-            tell(table, self.source, feedback, source)
+            table.report(self.source, feedback, source)
 
     def restarted(self) -> None:
         self.started = self.started and self.settings.start == "running"

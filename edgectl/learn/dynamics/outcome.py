@@ -83,7 +83,9 @@ class DynamicsFit(SeriesFit):
         lines.append("RMS errors on held-out rows:")
         lines += [
             "  {}: free run {rmse:.3g} (spread of the data {sd:.3g}); over the horizon {horizon_rmse:.3g} "
-            "(linear fit {linear_horizon_rmse:.3g}, if nothing moved {standstill_rmse:.3g})".format(name, **scores)
+            "(linear fit {linear_horizon_rmse:.3g}, if nothing moved {standstill_rmse:.3g})".format(
+                name, **scores
+            )
             for name, scores in self.card.scores.items()
         ]
         lines.append("PI settings, for each pair as a loop of its own:")
