@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from edgectl.config.load import Config, load_config
+from edgectl.config.toml import parse_toml
 from edgectl.errors import InputError
 from hil.folders import bench_folder
 from hil.plant import Plant
@@ -19,8 +20,8 @@ from hil.wire.places import url_of, usual_places
 _QUOTED_FILE = re.compile(r"""(["'])([\w./-]+\.(?:onnx|npz|csv|py))\b""")
 _ARMED_START = re.compile(r"""(\bstart\s*=\s*)(["'])(?:auto|manual|safe)\2""")
 _INLINE_START = re.compile(r"^start\s*[=.].*\n|^\[start\]\n(?:[^\[\n].*\n|\n)*", re.MULTILINE)
-_URL = re.compile(r"""^url\s*=\s*(["'])(.*?)\1.*""", re.MULTILINE)
-_MQTT_TABLE = re.compile(r"^\[mqtt\b.*\n(?:[^\[\n].*\n)*", re.MULTILINE)
+_URL = re.compile(r"""(^)?\burl\s*=\s*(["'])(.*?)\2(?(1).*)""", re.MULTILINE)
+_MQTT_TABLE = re.compile(r"^[ \t]*\[mqtt\b.*(?:\n(?![ \t]*\[).*)*", re.MULTILINE)
 
 
 class Starter:
@@ -40,12 +41,23 @@ class Starter:
     def add_armed_config(self, urls: Mapping[str, str], broker_url: str | None) -> None:
         """The plant's own config, for simulated devices at `urls`. It publishes only to this broker."""
         text = _MQTT_TABLE.sub("", self._moved_to(load_config(self.config_path), urls))
+        if "mqtt" in parse_toml(text, str(self.config_path)):
+            raise InputError(
+                f"{self.config_path}: for a copy without its broker, write it as an [mqtt] table"
+            )
         mqtt = f"\n[mqtt]\nurl = {json.dumps(broker_url)}\n" if broker_url else ""
         self.files[self.config_path.name] = (text + mqtt).encode()
 
     def _moved_to(self, config: Config, urls: Mapping[str, str]) -> str:
         moves = {config.devices[name].url: url for name, url in urls.items()}
-        return _URL.sub(lambda line: _moved(line, moves), self._with_files(config.source.text))
+        text = _URL.sub(lambda found: _moved(found, moves), self._with_files(config.source.text))
+        # A copy that still named a real device would move real valves.
+        for name, device in parse_toml(text, config.source.file_name).get("devices", {}).items():
+            if device["url"] != urls[name]:
+                raise InputError(
+                    f'{config.source.file_name}: for a copy, write devices.{name} with url = "..."'
+                )
+        return text
 
     def add_scenario(self, path: Path) -> None:
         """It tests the copy, and arms the outputs that the original config starts armed."""
@@ -94,6 +106,7 @@ def usual_urls(config: Config) -> dict[str, str]:
     return {name: url_of(places[device.endpoint.place][1]) for name, device in config.devices.items()}
 
 
-def _moved(line: re.Match[str], moves: Mapping[str, str]) -> str:
-    old, new = line[2], moves.get(line[2], line[2])
-    return line[0] if new == old else f'# On a real plant, for instance: "{old}"\nurl = "{new}"'
+def _moved(found: re.Match[str], moves: Mapping[str, str]) -> str:
+    old, new = found[3], moves.get(found[3], found[3])
+    comment = "" if found[1] is None else f'# On a real plant, for instance: "{old}"\n'
+    return found[0] if new == old else f'{comment}url = "{new}"'

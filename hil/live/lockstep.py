@@ -105,11 +105,12 @@ class WireBench(ServedBench):
         with theirs:
             descriptors = [theirs.fileno()]
             self.daemon = Child("hil.live.stepped_daemon", descriptors, self.log_path, descriptors)
-        overrides = self.config.source.overrides | {
-            f"devices.{name}.url": url for name, url in self.urls.items()
-        }
-        overrides = {key: value for key, value in overrides.items() if key.partition(".")[0] != "mqtt"}
-        overrides |= {"controller.name": self.name, "mqtt": self.mqtt}
+        ours: dict[str, Any] = {f"devices.{name}.url": url for name, url in self.urls.items()}
+        ours |= {"controller.name": self.name, "mqtt": self.mqtt}
+        # Overrides apply in order, and the bench's must have the last word.
+        overrides = {
+            key: value for key, value in self.config.source.overrides.items() if key not in ours
+        } | ours
         speed = max(1.0, self.cycle_s / NOMINAL_CYCLE_S)
         self._ask(Setup(self.config_path, self.state_dir, overrides, speed, self.time_s))
 

@@ -1,11 +1,16 @@
+import tomllib
+from pathlib import Path
+
 import pytest
 
 from edgectl.config.load import load_config
 from edgectl.core.controller import Controller
-from hil.catalog import find_scenarios, shipped_plants
+from edgectl.errors import InputError
+from hil.catalog import find_plant, find_scenarios, shipped_plants
 from hil.folders import bench_folder
 from hil.scenario.format import read_scenario
-from tests.bench.lab import edgectl
+from hil.starter import Starter
+from tests.bench.lab import TANK, TANK_CONFIG, edgectl
 
 
 @pytest.mark.parametrize("plant", shipped_plants())
@@ -41,3 +46,41 @@ def test_nothing_is_overwritten(tmp_path):
 def test_an_unknown_plant_gets_a_suggestion(tmp_path):
     done = edgectl("init", "sugarpan", tmp_path)
     assert done.exit_code == 2 and "did you mean 'sugar_pan'" in done.stderr
+
+
+SERVED = "modbus+tcp://127.0.0.1:2"
+REST_OF_CONFIG = TANK_CONFIG.read_text().partition("[inputs.level]")[2]
+CONTROLLER = '[controller]\nname = "tank"\ncycle = "1s"\n'
+RIO = '[devices.rio]\nurl = "modbus+tcp://127.0.0.1:1"\n'
+
+
+def ready_made(folder, head):
+    """What `hil serve` offers for a config that begins like this. Nothing runs it."""
+    (folder / "tank.py").write_text(Path(TANK).read_text())
+    (folder / "mine.toml").write_text(f"{head}\n[inputs.level]{REST_OF_CONFIG}")
+    starter = Starter(find_plant("tank.py", folder))
+    starter.add_armed_config({"rio": SERVED}, None)
+    return tomllib.loads(starter.files["mine.toml"].decode())
+
+
+@pytest.mark.parametrize(
+    "tables",
+    [
+        RIO.replace("url", "  url"),
+        "[devices]\nrio = { url = 'modbus+tcp://127.0.0.1:1', unit_id = 2 }",
+        '[devices]\nrio.url = "modbus+tcp://127.0.0.1:1"',
+        RIO + '  [mqtt]\nevery = "2s"\n\nurl = "mqtt://127.0.0.1:1"',
+    ],
+)
+def test_the_ready_made_config_names_only_the_served_devices(tmp_path, tables):
+    config = ready_made(tmp_path, CONTROLLER + tables)
+    assert config["devices"]["rio"]["url"] == SERVED
+    assert "mqtt" not in config and "every" not in config["devices"]["rio"]
+
+
+@pytest.mark.parametrize(
+    "head", [CONTROLLER + RIO.replace("url", '"url"'), 'mqtt.url = "mqtt://127.0.0.1:1"\n' + CONTROLLER + RIO]
+)
+def test_a_config_that_cannot_be_parted_from_its_plant_is_not_offered(tmp_path, head):
+    with pytest.raises(InputError, match="for a copy"):
+        ready_made(tmp_path, head)

@@ -1,6 +1,7 @@
 """The real daemon in its own process, over sockets and ptys."""
 
 import csv
+from contextlib import ExitStack
 
 import pytest
 
@@ -8,6 +9,7 @@ from edgectl.config.load import load_config
 from edgectl.errors import EdgectlError
 from hil.catalog import find_scenarios
 from hil.live.daemon_driver import DaemonDriver
+from hil.live.embedded_broker import reserve_port
 from hil.live.lockstep import WireBench
 from hil.scenario.results import lines_of
 from hil.scenario.runner import Trial
@@ -43,9 +45,19 @@ def test_a_scenario_over_the_wire(name):
     assert {verdict.result for verdict in outcome.verdicts} == {"pass"}, "\n".join(lines_of(outcome))
 
 
-@pytest.mark.plant(TANK)
-def test_a_kill_ends_safe_and_a_quick_restart_resumes(daemon, plant):
+@pytest.fixture
+def elsewhere(request):
+    """Overrides that try twice to send the daemon to a port where nothing listens."""
+    with ExitStack() as held:
+        url = f"modbus+tcp://127.0.0.1:{reserve_port(held)}"
+        overrides = {"devices.rio.url": url, "devices.rio": {"url": url, "heartbeat": "holding:110"}}
+        request.node.add_marker(pytest.mark.plant(TANK, overrides=overrides))
+        yield
+
+
+def test_a_kill_ends_safe_and_a_quick_restart_resumes(elsewhere, daemon, plant):
     daemon.run_for("20s")
+    assert daemon["good(level)"], "the bench's own devices win over any override"
     daemon.set("level_loop.setpoint", 2.2)
     daemon.inject(fault="controller_kill", for_="5s")
     assert plant.demand["inlet"] == 0
