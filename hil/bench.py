@@ -5,13 +5,23 @@ from pathlib import Path
 from typing import Any, Self
 
 from edgectl.config.load import Config, load_config
+from edgectl.config.problems import suggestion
 from edgectl.core.controller import Controller
 from edgectl.core.frame import Event
-from edgectl.errors import EdgectlError
+from edgectl.errors import EdgectlError, InputError
 from hil.instruments import Process
 from hil.modules import Module
 from hil.panel import Panel
 from hil.plant import Plant, failure_words
+
+
+def _check_valves(plant: Plant, config: Config) -> None:
+    """A spare output or a hand valve is fine, but the two together are a loop left open by a wrong name."""
+    spare = [name for name in config.outputs if name not in plant.valves]
+    undriven = [name for name in plant.valves if name not in config.outputs]
+    if spare and undriven:
+        hint = suggestion(spare[0], undriven)
+        raise InputError(f"outputs.{spare[0]}: the plant has no valve of that name; {hint}")
 
 
 class Bench:
@@ -37,6 +47,7 @@ class Bench:
         self.config = config
         self.cycle_s = config.controller.cycle_s
         self.controller = Controller(config)
+        _check_valves(plant, config)
         self.process = Process(plant, list(config.inputs), self.cycle_s)
         self.modules = {name: Module(name, config, plant) for name in config.devices}
         self.panel = Panel(self.controller)

@@ -44,7 +44,7 @@ def find_plant(name: str, folder: Path = Path()) -> type[Plant]:
         module = _run_file(folder / place) if place.endswith(".py") else import_module(place)
         namespace = {attribute: getattr(module, attribute)} if attribute else vars(module)
     except Exception as error:  # Users' code may raise anything.
-        raise InputError(f"cannot load {name!r}: {type(error).__name__}: {error}") from None
+        raise InputError(f"cannot load {name!r}: {failure_words(error)}") from None
     return _only_plant(namespace, name)
 
 

@@ -85,7 +85,9 @@ class Driver:
 
     def clear(self, *injected: Active) -> None:
         """End these, or all."""
-        for active in injected or self.injector.active[::-1]:
+        if not injected:
+            self.injector.clear()
+        for active in injected:
             self.injector.end(active)
 
     def set(self, name: str, value: float | str) -> None:

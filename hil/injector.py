@@ -18,7 +18,6 @@ _STOPS_CONTROLLER = ("controller_kill", "power_cut")
 class Active:
     upset: Upset
     ends_s: float
-    before: dict[str, float]  # The disturbances that it goes back to.
 
 
 @dataclass
@@ -37,6 +36,7 @@ class Injector:
         self.active: list[Active] = []
         self._ramps: dict[str, Ramp] = {}
         self._next_end_s = inf
+        self._undisturbed: dict[str, float] = {}
 
     def problems(self, upset: Upset) -> Iterator[tuple[str, str]]:
         """Each key that does not fit this bench, and why."""
@@ -60,8 +60,9 @@ class Injector:
     def begin(self, upset: Upset) -> Active:
         bench = self.bench
         length_s = upset.for_s or (bench.cycle_s if upset.fault == "spike" else inf)
-        before = {name: self._goal(name) for name in upset.disturbance}
-        active = Active(upset, bench.time_s + length_s, before)
+        for name in upset.disturbance.keys() - self._standing_disturbances().keys():
+            self._undisturbed[name] = self._goal(name)
+        active = Active(upset, bench.time_s + length_s)
         self.active.append(active)
         self._move(upset.disturbance, upset.ramp_s)
         if upset.fault == "stuck" and upset.position is not None:
@@ -75,7 +76,9 @@ class Injector:
 
     def end(self, active: Active) -> None:
         self.active.remove(active)
-        self._move(active.before, active.upset.ramp_s)
+        goals = self._undisturbed | self._standing_disturbances()
+        changed = [name for name in active.upset.disturbance if goals[name] != self._goal(name)]
+        self._move({name: goals[name] for name in changed}, active.upset.ramp_s)
         self._apply()
         standing = {other.upset.fault for other in self.active}
         if active.upset.fault in _STOPS_CONTROLLER and standing.isdisjoint(_STOPS_CONTROLLER):
@@ -96,6 +99,10 @@ class Injector:
             self.bench.plant.disturbance[name] = ramp.end + (1 - done) * (ramp.start - ramp.end)
             if done == 1:
                 del self._ramps[name]
+
+    def _standing_disturbances(self) -> dict[str, float]:
+        """Where two change the same one, the later wins."""
+        return {name: value for active in self.active for name, value in active.upset.disturbance.items()}
 
     def _goal(self, name: str) -> float:
         return self._ramps[name].end if name in self._ramps else self.bench.plant.disturbance[name]

@@ -16,20 +16,33 @@ A plant holds physics only. The bench adds the instruments, the wire and the fau
 """
 
 import inspect
+import sysconfig
 import traceback
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from math import inf, nan
+from numbers import Real
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edgectl.config.problems import validate
+from edgectl.config.problems import suggestion, validate
+from edgectl.errors import InputError
 from firmware_io.schema import Settings
 from hil.panel import Panel
+
+
+def _check_numbers(instrument: "Sensor | Valve") -> None:
+    for field in fields(instrument):
+        value, is_time = getattr(instrument, field.name), field.name.endswith("_s")
+        if field.type is float and not (isinstance(value, Real) and not (is_time and value < 0)):
+            raise ValueError(f"{field.name} must be a number{', 0 or more' * is_time}, not {value!r}")
+    low, high = instrument.limits
+    if not low < high:
+        raise ValueError(f"limits must be (low, high), not {instrument.limits!r}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +61,8 @@ class Sensor:
     period_s: float = 0.0  # It holds each reading for this long.
     limits: tuple[float, float] = (-inf, inf)  # Where it saturates.
 
+    __post_init__ = _check_numbers
+
 
 @dataclass(frozen=True, slots=True)
 class Valve:
@@ -60,11 +75,19 @@ class Valve:
     limits: tuple[float, float] = (-inf, inf)  # Its stops. It always reaches one when asked to.
     rest: float = 0.0  # Where its spring takes it when the air fails.
 
+    __post_init__ = _check_numbers
+
 
 def failure_words(error: Exception) -> str:
-    """What a plant's own code raised, and where."""
-    place = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{type(error).__name__}: {error} ({place.filename}, line {place.lineno})"
+    """What a plant's own code raised, and the last line of that code on the way to it."""
+    bench, paths = Path(__file__).parent, sysconfig.get_paths()
+    not_its_own = (f"{bench}/", f"{bench.with_name('edgectl')}/", paths["stdlib"], paths["purelib"], "<")
+    places = [
+        f" ({place.filename}, line {place.lineno})"
+        for place in traceback.extract_tb(error.__traceback__)
+        if place.filename.startswith(f"{bench}/plants/") or not place.filename.startswith(not_its_own)
+    ]
+    return f"{type(error).__name__}: {error}{''.join(places[-1:])}"
 
 
 class Values:
@@ -122,10 +145,7 @@ class Plant:
         self.time_s = 0.0  # The bench moves it on after each `advance`.
         self.finished = False  # Set it, in `advance` or `operate`, when the batch is over.
         self.declare()
-        names = [*self.truths, *self.valves, *self.disturbances]
-        if len(set(names)) < len(names):
-            twice = sorted({name for name in names if names.count(name) > 1})
-            raise ValueError(f"{type(self).__name__} declares {', '.join(twice)} twice")
+        names = self._checked_names()
         positions = [valve.initial for valve in self.valves.values()]
         everything = np.array([nan] * len(self.truths) + positions + [*self.disturbances.values()], float)
         parts = np.split(everything, [len(self.truths), len(self.truths) + len(positions)])
@@ -137,6 +157,23 @@ class Plant:
         self.demand = Values(self.valves, np.array(positions, float))
         self.start()
 
+    def _checked_names(self) -> list[str]:
+        for key, kind in (("truths", str), ("sensors", Sensor), ("valves", Valve), ("disturbances", Real)):
+            table = getattr(self, key)
+            if not (isinstance(table, Mapping) and all(isinstance(one, kind) for one in table.values())):
+                what = {str: "unit", Real: "number"}.get(kind, f"{kind.__name__}(...)")
+                raise InputError(f"{type(self).__name__}.{key} must be a dict from name to {what}")
+        names = [*self.truths, *self.valves, *self.disturbances]
+        if len(set(names)) < len(names):
+            twice = sorted({name for name in names if names.count(name) > 1})
+            raise InputError(f"{type(self).__name__} declares {', '.join(twice)} twice")
+        for name, sensor in self.sensors.items():
+            if (sensor.of or name) not in names:
+                raise InputError(
+                    f"the sensor {name!r} measures nothing; {suggestion(sensor.of or name, names)}"
+                )
+        return names
+
     def declare(self) -> None:
         """Set tables that depend on `self.options` or the seed, such as a sensor's bias."""
 
@@ -145,7 +182,7 @@ class Plant:
 
     def advance(self, dt_s: float) -> None:
         """Move on by `dt_s` with the valves where they are, and write every truth."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} needs a method advance(self, dt_s)")
 
     def operate(self, panel: Panel) -> None:
         """What the people do: look at the controller's signals, start a batch, enter a lab result.
@@ -181,4 +218,7 @@ class Plant:
         """Its usual controller: the only config in its folder, or else the one named after the folder."""
         folder = cls.folder()
         configs = [path for path in folder.glob("*.toml") if b"[controller]" in path.read_bytes()]
-        return configs[0] if len(configs) == 1 else folder / f"{folder.name}.toml"
+        named = folder / f"{folder.name}.toml"
+        if len(configs) != 1 and not named.is_file():
+            raise InputError(f"the plant needs one config in {folder}, or {named.name}; found {len(configs)}")
+        return configs[0] if len(configs) == 1 else named

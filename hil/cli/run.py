@@ -137,6 +137,10 @@ def _result_paths(junit: Path | None, html: Path | None, no_files: bool) -> tupl
         click.echo(f"No HTML report: {error}", err=True)
     junit = junit or (None if no_files else RESULTS / "junit.xml")
     for path in filter(None, (junit, html)):
+        if path.suffix == ".toml":
+            raise InputError(
+                f"{path} is the name of a scenario or a config, so results are not written to it"
+            )
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:

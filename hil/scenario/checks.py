@@ -88,11 +88,10 @@ def _settles(errors: Numbers, elapsed_s: Numbers, band: float, within_s: float) 
 
 
 def _travel(values: Numbers, at_most: float) -> Finding:
-    known = np.flatnonzero(~np.isnan(values))
-    if not len(known):
-        return Finding(False, "it could not be told", 0)
-    so_far = np.cumsum(np.abs(np.diff(values[known], prepend=values[known[0]])))
+    if np.isnan(values).any():
+        return Finding(False, "it could not be told", int(np.isnan(values).argmax()))
+    so_far = np.cumsum(np.abs(np.diff(values, prepend=values[0])))
     detail = f"it travelled {so_far[-1]:.5g}"
     if so_far[-1] <= at_most:
         return Finding(True, detail)
-    return Finding(False, f"{detail}, more than {at_most:g}", int(known[np.argmax(so_far > at_most)]))
+    return Finding(False, f"{detail}, more than {at_most:g}", int(np.argmax(so_far > at_most)))

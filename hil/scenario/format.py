@@ -100,7 +100,7 @@ class Expectation(Settings):
     """When its window opens."""
     until: MomentText | None = None
     """When its window closes; by default with the run."""
-    levels: tuple[Level, ...] = ("virtual", "wire", "hardware")
+    levels: tuple[Level, ...] = Field(("virtual", "wire", "hardware"), min_length=1)
     """At other levels it is skipped."""
     always: str | None = None
     """A condition that holds throughout."""

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from edgectl.config.load import load_config
-from edgectl.config.problems import ConfigError, Problem
+from edgectl.config.problems import ConfigError, Problem, suggestion
+from edgectl.config.toml import parse_toml
 from edgectl.core.expression import ExpressionError
 from edgectl.errors import EdgectlError, InputError
 from hil.catalog import find_plant, make_plant
@@ -75,12 +76,12 @@ class Trial:
         self.path = path
         self.scenario = scenario = read_scenario(path)
         plant = self._plant(scenario, scenario.seed if seed is None else seed)
-        config_path = config_path or (
-            path.parent / scenario.config if scenario.config else plant.config_path()
-        )
         try:
+            tested = config_path or (
+                path.parent / scenario.config if scenario.config else plant.config_path()
+            )
             self.bench = make_bench(
-                plant, load_config(config_path, scenario.config_changes() | dict(overrides or {}))
+                plant, load_config(tested, scenario.config_changes() | dict(overrides or {}))
             )
         except InputError as error:
             raise ConfigError([("config", str(error).replace("\n", "\n  "))], str(path)) from None
@@ -88,9 +89,12 @@ class Trial:
         self.watch = Watch(self.bench)
         self._problems: list[Problem] = []
         self._needs = {"overrides"} if scenario.overrides or scenario.remove or overrides else set()
+        self._broke_down = False
         self.script = self._script()
         self.formulas = [self._formula_of(place, one) for place, one in enumerate(scenario.expect)]
         self._check_size()
+        if config_path is None:
+            self._check_removals()
         if self._problems:
             raise ConfigError(self._problems, str(path))
         self.bench.needs = self._needs.union(*(formula.needs for formula in self.formulas))
@@ -112,6 +116,7 @@ class Trial:
                 self._play(rows, results)
         except EdgectlError as error:
             outcome.verdicts.append(Verdict("the bench runs to the end", "fail", str(error), bench.time_s))
+            self._broke_down = True
         self._judge(outcome, rows, results)
         outcome.plant_s, outcome.wall_s = bench.time_s, time.monotonic() - started_s
         return outcome
@@ -146,11 +151,41 @@ class Trial:
     def _formula_of(self, place: int, expectation: Expectation) -> Formula:
         kind, known = expectation.kinds[0], len(self._problems)
         formula = self._formula(f"expect.{place}.{kind}", getattr(expectation, kind))
+        if len(self._problems) == known and (
+            why := self._why_idle(kind, getattr(expectation, kind), formula)
+        ):
+            self._problems.append((f"expect.{place}.{kind}", why))
         if kind == "settles":
             self._formula(f"expect.{place}.to", str(expectation.to))
             if len(self._problems) == known:
                 return self._formula(f"expect.{place}.to", f"({expectation.settles}) - ({expectation.to})")
         return formula
+
+    def _why_idle(self, kind: str, text: str, formula: Formula) -> str | None:
+        """Why an expectation would say nothing about the controller, if so."""
+        if not formula.names:
+            return f"{text[:200]!r} names nothing, so no run can change it"
+        source = self.watch.sources.get(text.strip())
+        if source and (source.unit or source.states) and kind not in ("settles", "travel"):
+            return f"{text!r} is a value, not a condition: compare it with something"
+        fitted = {f"watchdog.{event.device}" for event in self.scenario.events if event.fault == "watchdog"}
+        for name in formula.names:
+            if self.watch.sources[name].needs.startswith("device.") and name not in fitted:
+                return f'{name} cannot trip: no event gives the device one, with fault = "watchdog"'
+        return None
+
+    def _check_removals(self) -> None:
+        """A misspelt key would leave in place what the scenario claims to do without."""
+        source = self.bench.config.source
+        for key in self.scenario.remove:
+            table: Any = parse_toml(source.text, source.file_name)
+            for part in key.split("."):
+                table = {str(n): one for n, one in enumerate(table)} if isinstance(table, list) else table
+                if not isinstance(table, dict) or part not in table:
+                    hint = suggestion(part, table if isinstance(table, dict) else ())
+                    self._problems.append(("remove", f"the config has no {key!r}; {hint}"))
+                    break
+                table = table[part]
 
     def _check_size(self) -> None:
         for name in self.scenario.plot:
@@ -214,6 +249,12 @@ class Trial:
             )
             return Verdict(title, "fail", why, names=formula.names)
         finding = judge(expectation, time_s[first:end], values[first:end], opened_s)
+        # What has come true stays proven, but the other kinds speak of the whole window.
+        cut_short = (
+            closed_s > time_s[-1] + self.bench.cycle_s + 1e-6 if expectation.until else self._broke_down
+        )
+        if finding.passed and cut_short and expectation.kinds[0] != "eventually":
+            return Verdict(title, "fail", "the run ended before its window closed", names=formula.names)
         verdict = Verdict(title, "pass", finding.detail, names=formula.names)
         if not finding.passed:
             row = first + (finding.row or 0)

@@ -121,10 +121,10 @@ def test_modules_that_cannot_be_reached_stop_the_bench(tmp_path, plant):
 def test_what_a_bench_cannot_do_is_skipped_with_the_reason(tmp_path):
     (tmp_path / "bench.toml").write_text(WIRING.format(port=1))
     path = tank_scenario(
-        tmp_path, '[[events]]\nfault = "unplugged"\ndevice = "rio"\n[[expect]]\nalways = "true"'
+        tmp_path, '[[events]]\nfault = "unplugged"\ndevice = "rio"\n[[expect]]\nalways = "plant.level > 0"'
     )
     done = edgectl("hil", "run", path, "--bench", tmp_path / "bench.toml", "--no-files")
-    assert "skip  always true: bench.toml does not serve the device rio" in done.stdout
+    assert "skip  always plant.level > 0: bench.toml does not serve the device rio" in done.stdout
 
 
 @pytest.mark.parametrize(

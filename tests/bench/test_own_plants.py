@@ -1,12 +1,14 @@
-"""Transfer functions against their closed forms, and a recording played back."""
+"""Transfer functions against their closed forms, a recording played back, and mistakes in a class."""
 
 from math import exp, isnan
+from pathlib import Path
 
 import pytest
 
 from edgectl.errors import InputError
 from hil.catalog import find_plant
 from hil.instruments import Process
+from tests.bench.lab import TANK, TANK_CONFIG, edgectl
 
 
 def step_response(folder, response, seconds, variable=""):
@@ -65,3 +67,49 @@ def test_a_package_adds_a_plant_by_name(tmp_path, monkeypatch):
     (about / "entry_points.txt").write_text("[edgectl.plants]\nstill = works_plants:Still")
     monkeypatch.syspath_prepend(tmp_path)
     assert find_plant("still").__name__ == "Still"
+
+
+def run_with_mistake(folder, old, new):
+    (folder / "tank.py").write_text(Path(TANK).read_text().replace(old, new))
+    (folder / "controller.toml").write_text(TANK_CONFIG.read_text())
+    (folder / "case.toml").write_text(
+        'plant = "tank.py"\nduration = "9s"\nexpect = [{ always = "level > 0" }]'
+    )
+    return edgectl("hil", "run", folder / "case.toml", "--no-files")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "complaint"),
+    [
+        ('{"level": "m"}', '["level"]', "Tank.truths must be a dict from name to unit"),
+        ("Sensor(noise=0.003, lag_s=1.0)", "0.003", "Tank.sensors must be a dict from name to Sensor"),
+        (
+            'sensors = {"level"',
+            'sensors = {"levl"',
+            "the sensor 'levl' measures nothing; did you mean 'level'",
+        ),
+        ("lag_s=1.0", 'lag_s="1s"', "lag_s must be a number, 0 or more, not '1s' (FILE, line 14)"),
+        ("lag_s=3.0", "lag_s=-3.0", "lag_s must be a number, 0 or more, not -3.0 (FILE, line 15)"),
+        ("(0.0, 100.0)", "(100.0, 0.0)", "limits must be (low, high)"),
+        ('"inlet"', '"feed"', "outputs.inlet: the plant has no valve of that name"),
+        ("] = 2.0", "] = 2 / 0", "ZeroDivisionError: division by zero (FILE, line 20)"),
+    ],
+)
+def test_a_mistake_in_a_class_is_named_before_anything_runs(tmp_path, old, new, complaint):
+    done = run_with_mistake(tmp_path, old, new)
+    assert done.exit_code == 2 and complaint.replace("FILE", str(tmp_path / "tank.py")) in done.stderr
+
+
+def test_a_plant_that_fails_is_located_and_nothing_passes_on_the_part_that_ran(tmp_path):
+    done = run_with_mistake(
+        tmp_path, 'self.valve["inlet"]', 'self.valve["inlet" if self.time_s < 5 else "x"]'
+    )
+    assert done.exit_code == 1
+    assert f"KeyError: 'x' ({tmp_path / 'tank.py'}, line 23)" in done.stdout
+    assert "fail  always level > 0: the run ended before its window closed" in done.stdout
+
+
+def test_a_plant_with_no_config_says_where_it_looked(tmp_path):
+    (tmp_path / "tank.py").write_text(Path(TANK).read_text())
+    with pytest.raises(InputError, match=f"needs one config in {tmp_path}"):
+        find_plant("tank.py", tmp_path).config_path()

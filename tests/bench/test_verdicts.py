@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 from hil.scenario.runner import Trial
-from tests.bench.lab import TANK, edgectl, tank_scenario
+from tests.bench.lab import edgectl, tank_scenario
 
 # The draw steps from 0.0141 to 0.02 between 20 s and 30 s.
 STEP = '[[events]]\nname = "step"\nat = "20s"\ndisturbance = { outlet = 0.02 }\nfor = "10s"\n'
@@ -44,11 +44,33 @@ def test_an_expectation(tmp_path, expectation, failed_s):
 
 
 @pytest.mark.parametrize(
-    "expectation", ['always = "level < 9"', 'never = "level > 9"', 'at_end = "level < 9"']
+    "expectation",
+    ['always = "level < 9"', 'never = "level > 9"', 'at_end = "level < 9"', 'travel = "level"\nat_most = 9'],
 )
 def test_an_unknown_value_is_no_pass(tmp_path, expectation):
     (verdict,) = verdicts(tmp_path, f"{LOST}[[expect]]\n{expectation}")
     assert (verdict.result, verdict.detail[:20]) == ("fail", "it could not be told")
+
+
+@pytest.mark.parametrize(
+    ("kind", "until", "result"),
+    [
+        ("always", "40s", "pass"),
+        ("always", "41s", "fail"),
+        ("at_end", "41s", "fail"),
+        ("eventually", "41s", "pass"),
+    ],
+)
+def test_a_window_that_the_run_cuts_short_proves_only_what_came_true(tmp_path, kind, until, result):
+    (verdict,) = verdicts(tmp_path, f'{STEP}[[expect]]\n{kind} = "level > 0"\nuntil = "step + {until}"')
+    assert verdict.result == result
+
+
+def test_disturbances_that_overlap_leave_nothing_behind(tmp_path):
+    later = '[[events]]\nat = "25s"\ndisturbance = { outlet = 0.03 }\nfor = "10s"\n'
+    during = '[[expect]]\nfrom = "25s"\nuntil = "35s"\nalways = "plant.outlet == 0.03"\n'
+    after = '[[expect]]\nfrom = "35s"\nalways = "plant.outlet == 0.0141"'
+    assert [one.result for one in verdicts(tmp_path, STEP + later + during + after)] == ["pass", "pass"]
 
 
 def test_a_signal_is_excused_only_briefly_after_the_start(tmp_path):
@@ -57,7 +79,7 @@ def test_a_signal_is_excused_only_briefly_after_the_start(tmp_path):
 
 
 def test_an_event_that_never_comes_fails_with_what_hangs_on_it(tmp_path):
-    body = '[[events]]\nname = "flood"\nwhen = "level > 3"\n[[expect]]\nfrom = "flood"\nalways = "true"'
+    body = '[[events]]\nname = "flood"\nwhen = "level > 3"\n[[expect]]\nfrom = "flood"\nalways = "level > 0"'
     assert [one.detail for one in verdicts(tmp_path, body)] == [
         "the run ended first",
         "its window never opened",
@@ -69,7 +91,7 @@ def test_an_event_that_never_comes_fails_with_what_hangs_on_it(tmp_path):
 )
 def test_a_command_must_meet_the_expected_answer(tmp_path, setpoint, refused, result):
     event = f"[[events]]\nset = {{ level_loop.setpoint = {setpoint} }}\nrefused = {refused}\n"
-    assert verdicts(tmp_path, f'{event}[[expect]]\nalways = "true"')[0].result == result
+    assert verdicts(tmp_path, f'{event}[[expect]]\nalways = "level > 0"')[0].result == result
 
 
 def test_a_failure_shows_the_moment_and_the_seed_everywhere(tmp_path, monkeypatch):
@@ -103,7 +125,7 @@ def test_a_run_in_which_everything_is_skipped_does_not_pass(tmp_path):
     assert edgectl("hil", "run", path, "--no-files").exit_code == 1
 
 
-GOOD = '[[expect]]\nalways = "true"\n'
+GOOD = '[[expect]]\nalways = "level > 0"\n'
 
 
 @pytest.mark.parametrize(
@@ -113,7 +135,7 @@ GOOD = '[[expect]]\nalways = "true"\n'
         ('[[expect]]\nalwys = "true"', "expect.0.alwys: unknown key; did you mean 'always'?"),
         ('[[expect]]\nalways = "levl > 1"', "expect.0.always: 'levl > 1': nothing is named 'levl'"),
         ("[[expect]]\nalways = 'mode.inlet == \"of\"'", "expect.0.always: "),
-        ('[[expect]]\nalways = "true"\nnever = "true"', "expect.0: must have exactly one"),
+        ('[[expect]]\nalways = "level > 0"\nnever = "true"', "expect.0: must have exactly one"),
         ('[[expect]]\nsettles = "level"\nto = 2\nwithin = "5s"', "expect.0.band: is required"),
         (GOOD + 'from = "sag"', "expect.0.from: no event gives the moment 'sag'"),
         (GOOD + "until = 30", "expect.0.until: found 30"),
@@ -126,6 +148,15 @@ GOOD = '[[expect]]\nalways = "true"\n'
         ("options = { seed = 1 }\n" + GOOD, "options.seed: unknown key"),
         ("overrides = { blocks.level_loop.gian = 1 }\n" + GOOD, "blocks.level_loop.gian: unknown key"),
         ('plot = ["levl"]\n' + GOOD, "plot: "),
+        ('[[expect]]\nalways = "2 > 1"', "expect.0.always: '2 > 1' names nothing"),
+        ('[[expect]]\nalways = "plant.level"', "expect.0.always: 'plant.level' is a value, not a condition"),
+        ('[[expect]]\nat_end = "mode.inlet"', "expect.0.at_end: 'mode.inlet' is a value"),
+        ('[[expect]]\nnever = "watchdog.rio"', "expect.0.never: watchdog.rio cannot trip"),
+        (GOOD + "levels = []", "expect.0.levels: "),
+        (
+            'remove = ["interlocks.high_levl"]\n' + GOOD,
+            "remove: the config has no 'interlocks.high_levl'; did",
+        ),
         ("seed = ?", "line 3"),
     ],
 )
@@ -135,17 +166,12 @@ def test_a_bad_file_is_refused_by_key(tmp_path, body, complaint):
     assert "case.toml" in done.stderr and complaint in done.stderr
 
 
+def test_results_are_not_written_over_a_scenario(tmp_path):
+    path = tank_scenario(tmp_path, GOOD)
+    assert edgectl("hil", "run", path, "--no-files", "--junit", path).exit_code == 2
+    assert path.read_text().endswith(GOOD)
+
+
 def test_an_endless_scenario_is_refused(tmp_path):
     done = edgectl("hil", "run", tank_scenario(tmp_path, GOOD, duration="3000d"), "--no-files")
     assert done.exit_code == 2 and "duration: is 518,400,000 cycles" in done.stderr
-
-
-@pytest.mark.parametrize(("method", "status"), [("start(self)", 2), ("advance(self, dt_s)", 1)])
-def test_a_mistake_in_a_plant_is_located(tmp_path, method, status):
-    plant = tmp_path / "broken.py"
-    plant.write_text(f"exec(open({TANK!r}).read())\nclass Broken(Tank):\n    def {method}:\n        1 / 0\n")
-    path = tank_scenario(tmp_path, f'config = "{TANK.replace("tank.py", "python_plant.toml")}"\n{GOOD}')
-    path.write_text(path.read_text().replace(TANK, "broken.py"))
-    done = edgectl("hil", "run", path, "--no-files")
-    assert done.exit_code == status
-    assert f"ZeroDivisionError: division by zero ({plant}, line 4)" in done.output
