@@ -132,6 +132,8 @@ class Mischief:
                 design.with_valve(place, low=choose([0.0, 5.0, 20.0]), high=choose([80.0, 95.0, 100.0])),
                 design.with_valve(place, max_rate=valve.max_rate and choose([100.0, 200.0, 400.0])),
                 design.with_valve(place, address=valve.address ^ 4),
+                design.with_valve(place, permit=None if valve.permit else "remote"),
+                replace(design, valves=design.valves[::-1]),
                 None,
             ]
         )

@@ -83,6 +83,9 @@ class Watch:
 
     def reloaded(self, valve):
         self.valve = valve
+        if valve.permit is None and not self.permitted:
+            self._take_permit(True)
+            self.on_disk.add(self._durable())
         if self.must_trip.since_s is None:
             self.grace_until_s = None
 
@@ -100,8 +103,7 @@ class Watch:
         for command in commands:
             self._obey(seen, *command)
         if permitted != self.permitted:
-            self.permitted, self.moved, self.recorded = permitted, False, False
-            self._afresh()
+            self._take_permit(permitted)
 
         if self.mode == "shadow" or not permitted:
             self._require(isnan(seen.demand), "nothing is written in shadow or without a permit")
@@ -116,6 +118,10 @@ class Watch:
             self.moved |= not isnan(seen.demand)
         self.last_demand, self.last_mode, self.last_time_s = seen.demand, seen.mode, seen.time_s
         self.on_disk.add(self._durable())
+
+    def _take_permit(self, permitted):
+        self.permitted, self.moved, self.recorded = permitted, False, False
+        self._afresh()
 
     def _has_fault(self, seen, mode):
         return self.blind or seen.failing or (mode == "auto" and self.wish is not None and isnan(self.wish))
@@ -262,7 +268,8 @@ class Watch:
             fitting, "a restart keeps modes, and auto only within resume_within", (mode, self.on_disk)
         )
         self.mode, self.resumes_to = mode, set().union(*(modes for modes, _ in fitting))
-        self.permitted = all(permitted for _, permitted in fitting)
+        permits = {permitted or self.valve.permit is None for _, permitted in fitting}
+        self.permitted = all(permits)
         self.recorded = True
-        self.on_disk = {(mode, frozenset(self.resumes_to), permitted) for _, permitted in fitting}
+        self.on_disk = {(mode, frozenset(self.resumes_to), permitted) for permitted in permits}
         self._begin_run()

@@ -172,11 +172,9 @@ class Simulation:
             for thread in threading.enumerate():
                 if thread.name == "reload":
                     thread.join()
-        moved = [
-            watch
-            for watch, new in zip(self.watches, design.valves, strict=True)
-            if new.address != watch.valve.address
-        ]
+        watches = {watch.valve.name: watch for watch in self.watches}
+        pairs = [(watches[valve.name], valve) for valve in design.valves]
+        moved = [watch for watch, valve in pairs if valve.address != watch.valve.address]
         allowed = text is None and all(watch.mode == "shadow" for watch in moved)
         require(
             answer.result()["ok"] == allowed,
@@ -188,7 +186,8 @@ class Simulation:
             self.setpoint = self.setpoint if design.setpoint == self.design.setpoint else design.setpoint
             self.setpoints_on_disk.add(self.setpoint)
             self.design = design
-            for watch, valve in zip(self.watches, design.valves, strict=True):
+            self.watches = [watch for watch, _ in pairs]
+            for watch, valve in pairs:
                 watch.reloaded(valve)
         self.config_path.write_text(self.design.toml())
         require(

@@ -178,10 +178,13 @@ class VirtualScanner:
         return changes
 
     def take_over(self, old):
-        outputs = self.outputs
-        vars(self).update(
-            vars(old), outputs=outputs, changes=[(device, False, "lost") for device in old.lost]
-        )
+        for name in ("values", "sampled_s", "quality", "output_status", "demands"):
+            inputs = [] if name in ("output_status", "demands") else self.inputs
+            by_name = dict(zip([*inputs, *old.outputs], getattr(old, name), strict=True))
+            for place, point in enumerate([*inputs, *self.outputs]):
+                getattr(self, name)[place] = by_name[point]
+        self.heard_s, self.lost = old.heard_s, old.lost
+        self.changes = [(device, False, "it does not answer") for device in sorted(old.lost)]
 
     def warm_up(self, deadline_s):
         pass
