@@ -81,13 +81,17 @@ def test_the_shipped_network_reports_influences():
 
 
 def test_the_network_improves_as_batches_accrue(tmp_path):
-    batches, path = [recipe.routine_batch(number) for number in range(100, 114)], tmp_path / "quality.onnx"
-    fresh = exported(batches[10:])
+    path = tmp_path / "quality.onnx"
+    first, more, fresh = (
+        exported([recipe.routine_batch(number) for number in range(*span)])
+        for span in ((100, 102), (102, 110), (116, 122))
+    )
 
-    def error():
-        return np.nanmean(np.abs(predict(path, fresh)["temperature"].values - fresh["temperature"].values))
+    def errors():
+        predicted = predict(path, fresh).matrix(recipe.QUALITIES)
+        return np.sqrt(np.nanmean((predicted - fresh.matrix(recipe.QUALITIES)) ** 2, axis=0))
 
-    recipe.network(exported(batches[:2])).save(path)
-    before = error()
-    train(BayesNet(), exported(batches[2:10]), update=path).save(path)
-    assert error() < 0.95 * before
+    recipe.network(first).save(path)
+    before = errors()
+    train(BayesNet(), more, update=path).save(path)
+    assert (errors() < 0.9 * before).all()

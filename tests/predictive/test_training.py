@@ -82,6 +82,13 @@ def test_it_lengthens_the_period_until_the_lags_cover_the_dead_time():
     assert DEAD_TIME_S < model.card.lags * model.card.sample_period_s <= 600
 
 
+def test_penalties_can_be_fixed(history):
+    tight = fit(history, penalties=(0.003, 0.01, 1e5)).card
+    assert tight.details["penalties"] == [{"level_share": 0.003, "linear": 0.01, "scheduled": 1e5}] * 2
+    scores = tight.scores["temperature"]
+    assert scores["horizon_rmse"] == pytest.approx(scores["linear_horizon_rmse"], rel=0.01)
+
+
 def test_the_same_data_gives_the_same_file():
     assert trained_on(first_order()).content == trained_on(first_order()).content
 
@@ -116,6 +123,7 @@ def test_an_effect_that_is_ruled_out_is_not_fitted(history):
     ("rows", "options", "complaint"),
     [
         (300, {}, "too little data"),
+        (3000, {"penalties": (1, 1)}, "three numbers"),
         (3000, {"control_period": "5s"}, "whole number of rows"),
         (3000, {"gains": {"hot:level": "+"}}, "write TARGET:VALVE"),
         (3000, {"valves": ("hot", "level")}, "both a target and a valve"),

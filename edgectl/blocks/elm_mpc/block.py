@@ -321,8 +321,10 @@ class ElmMpc(Block):
 
     @parts.setter
     def parts(self, saved: list[Any]) -> None:
-        for part, its_state in zip((self.sampler, self.watch, *self.valves.values()), saved, strict=True):
-            part.load(its_state)
+        self.sampler.load(saved[0])
+        self.watch.load(saved[1])
+        for valve, its_state in zip(self.valves.values(), saved[2:], strict=True):
+            valve.load(its_state)
 
     def describe(self) -> dict[str, Any]:
         infos = self.table.infos

@@ -126,7 +126,9 @@ class Regression:
             spread = np.diag(self._totals[0] + penalty.level_share * self._totals[1])[:size] + 1e-9
             ridge = np.where(self.is_linear, penalty.linear, penalty.scheduled) * spread
             moments = gram[np.ix_(used, size + np.array(outputs))]
-            weights[np.ix_(outputs, used)] = solve_ridge(gram[np.ix_(used, used)], moments, ridge[used]).T
+            weights[np.ix_(np.array(outputs), used)] = solve_ridge(
+                gram[np.ix_(used, used)], moments, ridge[used]
+            ).T
         weights[:, -1] = self.mean[size:] - weights[:, :-1] @ self.mean[:size]
         of_changes = weights[:, self.older]
         weights[:, self.older] *= -1

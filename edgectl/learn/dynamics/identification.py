@@ -31,8 +31,10 @@ class Identified(NamedTuple):
     cautions: list[str]
 
 
-def identify(data: Dataset, stride: int | None, layers: list[int], signs: Floats, job: Job) -> Identified:
-    """Penalties are chosen and scores taken without the last rows. The model is then fitted on all."""
+def identify(
+    data: Dataset, stride: int | None, layers: list[int], signs: Floats, fixed: list[Penalty], job: Job
+) -> Identified:
+    """The last rows are kept out of the search for penalties, and scored on. Then all rows are fitted."""
     lags, inputs = data.lags, len(data.valves + data.disturbances)
     features = lags * len(data.names) + (layers[-1] * (inputs + 1) if layers else 0)
     if features > MOST_FEATURES:
@@ -53,7 +55,7 @@ def identify(data: Dataset, stride: int | None, layers: list[int], signs: Floats
     earlier = series.before(cut)
     network = network_for(earlier, lags, (), job.rng())
     trial, whole = Regression(earlier, network, data.unused), Regression(series, network, data.unused)
-    penalties = trial.best_linear(lags)
+    penalties = fixed or trial.best_linear(lags)
     scores = linear_scores = score(whole, trial.weights(penalties), cut, lags)
     weights = reference = whole.weights(penalties)
     gains = checks.gains_of(whole, penalties, 2 * lags)
@@ -64,7 +66,8 @@ def identify(data: Dataset, stride: int | None, layers: list[int], signs: Floats
         job.progress("Fitting the hidden layers", 0.4)
         network = network_for(earlier, lags, layers, job.rng())
         trial = Regression(earlier, network, data.unused)
-        penalties = trial.best_scheduled(penalties, lags, gains.clear_signs * (signs != 0), job.rng())
+        clear_signs = gains.clear_signs * (signs != 0)
+        penalties = fixed or trial.best_scheduled(penalties, lags, clear_signs, job.rng())
         whole = Regression(series, network, data.unused)
         scores, weights = score(whole, trial.weights(penalties), cut, lags), whole.weights(penalties)
 

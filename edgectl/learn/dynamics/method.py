@@ -10,6 +10,7 @@ from edgectl.blocks.elm_mpc import predictor
 from edgectl.blocks.elm_mpc.model import SIGNS, DynamicsModel
 from edgectl.errors import InputError
 from edgectl.learn.dynamics.dataset import Dataset
+from edgectl.learn.dynamics.fitting import Penalty
 from edgectl.learn.dynamics.identification import identify
 from edgectl.learn.dynamics.outcome import DynamicsFit, named_scores
 from edgectl.learn.dynamics.series import logs_every_cycle
@@ -43,6 +44,10 @@ class Dynamics(SeriesMethod):
     longest dead time with room to spare. By default the shortest that does."""
     layers: tuple[Annotated[int, Field(ge=0, le=256)], ...] = Field((16, 12), max_length=8)
     """The units of each stacked autoencoder layer. 0 gives a purely linear model."""
+    penalties: tuple[Annotated[float, Field(gt=0, le=1e6)], ...] = ()
+    """LEVEL,LINEAR,HIDDEN for every target, such as 0.003,0.01,0.1: the weight of slow changes in the fit,
+    and the ridges of the linear path and the layers. Larger ridges give a smoother model. By default each
+    target gets those that forecast best."""
 
     def other_columns(self) -> Names:
         return self.valves
@@ -56,7 +61,10 @@ class Dynamics(SeriesMethod):
         data = Dataset(table, job.targets, valves, disturbances, lags, unused)
         layers = [units for units in self.layers if units]
         stride = data.stride_of(self.control_period_s) if self.control_period_s else None
-        found = identify(data, stride, layers, signs, job)
+        if len(self.penalties) not in (0, 3):
+            raise InputError("--penalties takes three numbers, LEVEL,LINEAR,HIDDEN, such as 0.003,0.01,0.1")
+        fixed = [Penalty(*self.penalties)] * len(job.targets) if self.penalties else []
+        found = identify(data, stride, layers, signs, fixed, job)
         card = Card(
             method=self.name,
             inputs=table.variables(valves + disturbances),

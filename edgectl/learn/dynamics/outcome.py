@@ -23,6 +23,10 @@ SCORE_TITLES = {
     "linear_horizon_rmse": "Horizon, linear",
     "standstill_rmse": "Horizon, if nothing moved",
 }
+SCORE_LINE = (
+    "free run {rmse:.3g} (spread of the data {sd:.3g}); over the horizon {horizon_rmse:.3g} "
+    "(linear fit {linear_horizon_rmse:.3g}, if nothing moved {standstill_rmse:.3g})"
+)
 
 
 def named_scores(found: Identified) -> dict[str, dict[str, float | None]]:
@@ -81,13 +85,7 @@ class DynamicsFit(SeriesFit):
             for row in self._gain_rows()
         ]
         lines.append("RMS errors on held-out rows:")
-        lines += [
-            "  {}: free run {rmse:.3g} (spread of the data {sd:.3g}); over the horizon {horizon_rmse:.3g} "
-            "(linear fit {linear_horizon_rmse:.3g}, if nothing moved {standstill_rmse:.3g})".format(
-                name, **scores
-            )
-            for name, scores in self.card.scores.items()
-        ]
+        lines += [f"  {name}: {SCORE_LINE.format_map(scores)}" for name, scores in self.card.scores.items()]
         lines.append("PI settings, for each pair as a loop of its own:")
         return lines + [f"  {each.output} by {each.valve}: {each.as_toml()}" for each in self.tunings]
 

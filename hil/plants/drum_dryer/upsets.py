@@ -5,7 +5,7 @@ from math import exp, sqrt
 
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from hil.plants.drum_dryer.line import DISTURBANCES
 
@@ -45,7 +45,7 @@ def _spells(chance: Generator, rows: int, every_s: float, length_s: tuple[float,
 
 def batch_upsets(chance: Generator, duration_s: float, size: float) -> Upsets:
     rows = int(duration_s / ROW_S) + 1
-    added = {
+    added: dict[str, ArrayLike] = {
         "leaf_moisture": chance.normal(0.0, 0.3)
         + _wander(chance, rows, 0.15, 300.0)
         + _levels(chance, BIN_EVERY_S, chance.normal(0.0, BIN_STEP, rows)),
