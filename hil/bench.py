@@ -12,7 +12,7 @@ from edgectl.errors import EdgectlError, InputError
 from hil.instruments import Process
 from hil.modules import Module
 from hil.panel import Panel
-from hil.plant import Plant, failure_words
+from hil.plant import PLANT_FAILURES, Plant, failure_words
 
 
 def _check_valves(plant: Plant, config: Config) -> None:
@@ -78,7 +78,7 @@ class Bench:
             if is_due and self.operated and panel.live and not panel.unanswered:
                 self.plant.operate(panel)
             self.process.step()
-        except Exception as error:  # Users' code may raise anything.
+        except PLANT_FAILURES as error:
             raise EdgectlError(f"the plant has failed: {failure_words(error)}") from error
 
     def step(self) -> Any:

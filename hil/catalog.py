@@ -13,7 +13,8 @@ from typing import Any
 import hil.plants
 from edgectl.config.problems import suggestion, validate
 from edgectl.errors import InputError
-from hil.plant import Plant, failure_words
+from firmware_io.schema import Settings
+from hil.plant import PLANT_FAILURES, Plant, failure_words
 
 
 def shipped_plants() -> list[str]:
@@ -43,7 +44,7 @@ def find_plant(name: str, folder: Path = Path()) -> type[Plant]:
     try:
         module = _run_file(folder / place) if place.endswith(".py") else import_module(place)
         namespace = {attribute: getattr(module, attribute)} if attribute else vars(module)
-    except Exception as error:  # Users' code may raise anything.
+    except PLANT_FAILURES as error:
         raise InputError(f"cannot load {name!r}: {failure_words(error)}") from None
     return _only_plant(namespace, name)
 
@@ -56,12 +57,14 @@ def find_named_plant(name: str) -> type[Plant]:
 
 
 def make_plant(plant_type: type[Plant], seed: int, options: Mapping[str, Any]) -> Plant:
+    if not issubclass(plant_type.Options, Settings):
+        raise InputError(f"{plant_type.__name__}.Options must be a subclass of Plant.Options")
     validate(plant_type.Options, dict(options), "options")
     try:
         return plant_type(seed, **options)
     except InputError:
         raise
-    except Exception as error:  # Users' code may raise anything.
+    except PLANT_FAILURES as error:
         raise InputError(f"the plant cannot start: {failure_words(error)}") from None
 
 

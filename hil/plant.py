@@ -61,7 +61,8 @@ class Sensor:
     period_s: float = 0.0  # It holds each reading for this long.
     limits: tuple[float, float] = (-inf, inf)  # Where it saturates.
 
-    __post_init__ = _check_numbers
+    def __post_init__(self) -> None:
+        _check_numbers(self)
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,10 +76,21 @@ class Valve:
     limits: tuple[float, float] = (-inf, inf)  # Its stops. It always reaches one when asked to.
     rest: float = 0.0  # Where its spring takes it when the air fails.
 
-    __post_init__ = _check_numbers
+    def __post_init__(self) -> None:
+        _check_numbers(self)
 
 
-def failure_words(error: Exception) -> str:
+_TABLES: dict[str, tuple[type, str]] = {
+    "truths": (str, "unit"),
+    "sensors": (Sensor, "Sensor(...)"),
+    "valves": (Valve, "Valve(...)"),
+    "disturbances": (Real, "number"),
+}
+# Users' code may raise anything, and its `sys.exit()` must not end a test as if it had passed.
+PLANT_FAILURES = (Exception, SystemExit)
+
+
+def failure_words(error: BaseException) -> str:
     """What a plant's own code raised, and the last line of that code on the way to it."""
     bench, paths = Path(__file__).parent, sysconfig.get_paths()
     not_its_own = (f"{bench}/", f"{bench.with_name('edgectl')}/", paths["stdlib"], paths["purelib"], "<")
@@ -158,11 +170,12 @@ class Plant:
         self.start()
 
     def _checked_names(self) -> list[str]:
-        for key, kind in (("truths", str), ("sensors", Sensor), ("valves", Valve), ("disturbances", Real)):
+        for key, (kind, what) in _TABLES.items():
             table = getattr(self, key)
             if not (isinstance(table, Mapping) and all(isinstance(one, kind) for one in table.values())):
-                what = {str: "unit", Real: "number"}.get(kind, f"{kind.__name__}(...)")
                 raise InputError(f"{type(self).__name__}.{key} must be a dict from name to {what}")
+        if not self.max_step_s > 0:
+            raise InputError(f"{type(self).__name__}.max_step_s must be above zero")
         names = [*self.truths, *self.valves, *self.disturbances]
         if len(set(names)) < len(names):
             twice = sorted({name for name in names if names.count(name) > 1})

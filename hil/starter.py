@@ -31,10 +31,12 @@ class Starter:
         self.config_path = plant.config_path()
         self.folder = self.config_path.parent
         self.files: dict[str, bytes] = {}
+        self._starts: dict[str, dict[str, str]] = {}  # For each config, its outputs' original first modes.
 
     def add_config(self, path: Path) -> None:
         """Its outputs start in shadow, and its devices are where `edgectl hil serve` puts them."""
         config = load_config(path)
+        self._starts[path.name] = {name: output.start for name, output in config.outputs.items()}
         text = self._moved_to(config, usual_urls(config))
         self.files[path.name] = _ARMED_START.sub(r'\1"shadow"', text).encode()
 
@@ -65,7 +67,7 @@ class Starter:
         config_path = (path.parent / scenario.config).resolve() if scenario.config else self.config_path
         if config_path.name not in self.files:
             self.add_config(config_path)
-        starts = {name: output.start for name, output in load_config(config_path).outputs.items()}
+        starts = self._starts[config_path.name]
         keys = [] if scenario.config else [f"config = {json.dumps('../' + config_path.name)}\n"]
         keys += [f'start.{name} = "{mode}"\n' for name, mode in (starts | scenario.start).items()]
         text = _INLINE_START.sub("", self._with_files(path.read_text(encoding="utf-8")))

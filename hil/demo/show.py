@@ -12,7 +12,7 @@ from edgectl.config.load import Config
 from edgectl.errors import EdgectlError
 from hil.demo.bench import DemoBench
 from hil.demo.view import View, event_line
-from hil.plant import Plant
+from hil.plant import PLANT_FAILURES, Plant, failure_words
 from hil.scenario.checks import clock
 
 FRAME_S = 0.25
@@ -37,11 +37,11 @@ def show(plant: Plant, config: Config, speed: float, duration_s: float, broker_u
                 _draw(view, frames, terminal)
             else:
                 _print(view, frames)
-        facts = plant.summary() | _daemon_facts(bench, monotonic() - started_s)
+        facts = _daemon_facts(bench, monotonic() - started_s)
         status = bench.terminate()
         if status:
             raise EdgectlError(f"the daemon could not stop safely:\n{bench.last_words()}")
-    click.echo(f"\n{view.title}\n{_aligned(facts)}")
+    click.echo(f"\n{view.title}\n{_aligned(summary_of(plant) | facts)}")
 
 
 def _frames(bench: DemoBench, until_s: float) -> Iterator[float]:
@@ -77,6 +77,13 @@ def _print(view: View, frames: Iterator[float]) -> None:
         told = len(view.bench.events)
         if number % FRAMES_PER_LINE == 2:
             click.echo(view.line())
+
+
+def summary_of(plant: Plant) -> dict[str, str]:
+    try:
+        return dict(plant.summary())
+    except PLANT_FAILURES as error:
+        raise EdgectlError(f"the plant has failed: {failure_words(error)}") from None
 
 
 def _daemon_facts(bench: DemoBench, wall_s: float) -> dict[str, str]:

@@ -92,6 +92,9 @@ def run_with_mistake(folder, old, new):
         ("lag_s=3.0", "lag_s=-3.0", "lag_s must be a number, 0 or more, not -3.0 (FILE, line 15)"),
         ("(0.0, 100.0)", "(100.0, 0.0)", "limits must be (low, high)"),
         ('"inlet"', '"feed"', "outputs.inlet: the plant has no valve of that name"),
+        ("] = 2.0", "] = 2.0; raise SystemExit(0)", "SystemExit: 0 (FILE, line 20)"),
+        ('title = "Buffer tank"', "max_step_s = 0", "Tank.max_step_s must be above zero"),
+        ('title = "Buffer tank"', "class Options: ...", "Tank.Options must be a subclass of Plant.Options"),
         ("] = 2.0", "] = 2 / 0", "ZeroDivisionError: division by zero (FILE, line 20)"),
     ],
 )

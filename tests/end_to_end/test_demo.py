@@ -3,14 +3,18 @@ import re
 import signal
 import socket
 import subprocess
+import sys
 from contextlib import suppress
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
 
+from edgectl.errors import EdgectlError
 from edgectl.telemetry.settings import BrokerSettings
+from hil.demo.show import summary_of
 from hil.live.remote import MqttRemote
+from hil.plant import Plant
 from tests.bench.lab import TANK, edgectl, eventually, running
 
 EXTRAS = [
@@ -44,8 +48,7 @@ def read_until(process, text):
     return lines
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-def test_the_demo_publishes_serves_its_console_and_leaves_nothing_behind(scratch, number):
+def test_the_demo_publishes_serves_its_console_and_leaves_nothing_behind(scratch):
     with running("edgectl", "demo", TANK, "--speed", 10, stdout=subprocess.PIPE) as demo:
         heading = read_until(demo, "Upset it")
         console, console_port = re.search(r"(http://127.0.0.1:(\d+))", heading).groups()
@@ -56,16 +59,42 @@ def test_the_demo_publishes_serves_its_console_and_leaves_nothing_behind(scratch
         assert build_opener(ProxyHandler({})).open(console, timeout=60).status == 200
         assert edgectl("hil", "inject", "dropout", "level").exit_code == 0
         read_until(demo, "inlet safe: tripped")
-        assert len(processes_using(scratch)) == 4
-        demo.send_signal(number)
+        children = set(processes_using(scratch)) - {str(demo.pid)}
+        # The next test shows that these end with their parent.
+        assert [b"hil.live.children" in Path("/proc", pid, "cmdline").read_bytes() for pid in children] == [
+            True
+        ] * 3
+        demo.send_signal(signal.SIGINT)
         closing = demo.stdout.read()
-        assert demo.wait() == (0 if number == signal.SIGINT else -number)
+        assert demo.wait() == 0
     eventually(lambda: not processes_using(scratch))
     for used in (port, console_port):
         socket.create_server(("127.0.0.1", int(used))).close()
-    if number == signal.SIGINT:
-        assert re.search(r"Trips +1\n", closing)
-        assert not [path for path in scratch.rglob("*") if not path.is_dir()]
+    assert re.search(r"Trips +1\n", closing)
+    assert not [path for path in scratch.rglob("*") if not path.is_dir()]
+
+
+def test_a_child_ends_when_the_bench_is_killed(scratch, tmp_path, monkeypatch):
+    (tmp_path / "idler.py").write_text("import time\nprint('up', flush=True)\ntime.sleep(170)")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    (log := tmp_path / "idler.log").touch()
+    script = (
+        f"from hil.live.children import Child, Path\nChild('idler', [], Path({str(log)!r})).process.wait()"
+    )
+    with running(sys.executable, "-c", script) as bench:
+        eventually(lambda: "up" in log.read_text())
+        assert len(processes_using(scratch)) == 2
+        bench.kill()
+    eventually(lambda: not processes_using(scratch), within_s=60)
+
+
+def test_a_mistake_in_a_plants_summary_is_located():
+    class Broken(Plant):
+        def summary(self):
+            return {"Yield": 1 / 0}
+
+    with pytest.raises(EdgectlError, match=r"ZeroDivisionError.*test_demo.py, line"):
+        summary_of(Broken())
 
 
 def test_on_a_plain_install_it_runs_and_names_the_extra(tmp_path):
