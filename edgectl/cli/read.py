@@ -59,7 +59,7 @@ def _readings(
     def ask() -> Readings:
         readings = request(folder, {"verb": "read"})
         chosen = _chosen(list(readings["values"]), names)
-        picked = {key: {name: readings[key][name] for name in chosen} for key in BY_INPUT if key in readings}
+        picked = {key: {name: readings[key][name] for name in chosen} for key in BY_INPUT}
         return picked | {"devices": request(folder, {"verb": "status"})["devices"], "source": "daemon"}
 
     try:
@@ -117,7 +117,7 @@ def _table(readings: Readings) -> str:
 
     rows = [["input", "value", "unit", "quality", "age"]]
     for name, value in readings["values"].items():
-        age_s, unit = readings["age_s"][name], readings.get("units", {}).get(name, "")
+        age_s, unit = readings["age_s"][name], readings["units"][name]
         number = "-" if value is None else f"{value:.0f}" if 1e7 <= abs(value) < 1e20 else f"{value:.7g}"
         rows.append(
             [name, number, unit, readings["quality"][name], "-" if age_s is None else f"{age_s:.1f} s"]

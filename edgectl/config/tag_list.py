@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 import re
 from collections.abc import Iterator
 from itertools import islice
@@ -13,6 +12,7 @@ from pydantic import BaseModel
 from edgectl.config.cells import Cells
 from edgectl.config.load import MOST_TABLES
 from edgectl.config.problems import MOST_PROBLEMS_SHOWN, ConfigError, Problem, suggestion, validate
+from edgectl.encoding import detect_encoding
 from edgectl.errors import InputError
 
 LARGEST_BYTES = 32 * 2**20
@@ -70,11 +70,14 @@ def _decode(data: bytes, file_name: str) -> str:
         raise InputError(f"{file_name} is over the limit of {LARGEST_BYTES // 2**20} MiB")
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InputError(f'{file_name} is a workbook; save its sheet as "CSV UTF-8"')
+    encoding = detect_encoding(data) or "utf-8"
     try:
-        return data.decode(json.detect_encoding(data))
+        return data.decode(encoding).lstrip("\ufeff")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f'{file_name}, line {line}: the text is not UTF-8; save it as "CSV UTF-8"') from None
+        raise InputError(
+            f'{file_name}, line {line}: the text is not {encoding}; save it as "CSV UTF-8"'
+        ) from None
 
 
 def _key(heading: str) -> str:

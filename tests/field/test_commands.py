@@ -159,3 +159,4 @@ def test_watch_follows_the_devices_or_asks_the_daemon_that_holds_their_port(real
             finally:
                 daemon.terminate()
     assert (found["source"], found["devices"]["rio"]["ok"]) == ("daemon", True)
+    assert found["units"].keys() == found["values"].keys()

@@ -37,6 +37,7 @@ def read(text, model=InputSettings):
     [
         CLEAN,
         CLEAN.encode("utf-8-sig"),
+        CLEAN.encode("cp1252"),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r").rstrip(),
         CLEAN.replace(",", "\t").replace("Steam\t", "Steam,").encode("utf-16"),
@@ -46,6 +47,26 @@ def read(text, model=InputSettings):
 )
 def test_the_same_list_however_it_was_saved(data):
     assert read(data) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("encoding", "unit", "label"),
+    [
+        ("cp1252", "°C", ""),
+        ("cp1252", "m³/h", "Température de la cuite"),
+        ("cp1252", "µS/cm", "Leitfähigkeit"),
+        ("gbk", "℃", "筒壁温度"),
+        ("gbk", "%", "水分"),
+        ("gbk", "°C", "温度"),
+        ("cp932", "℃", "入口の温度"),
+        ("cp1251", "°C", "Температура пара"),
+    ],
+)
+@pytest.mark.parametrize("rows", [1, 30])
+def test_plain_csv_from_excel_is_in_the_machines_code_page(encoding, unit, label, rows):
+    lines = "".join(f"x{row},rio,input:{row},{unit},{label}\r\n" for row in range(rows))
+    tag = read(f"name,device,register,unit,label\r\n{lines}".encode(encoding))["x0"]
+    assert (tag["unit"], tag.get("label", "")) == (unit, label)
 
 
 def cell(key, text, delimiter=";", more=""):
@@ -108,7 +129,7 @@ HEADER = "name,device,register,label,scale\n"
         ),
         (HEADER + "a,rio,input:0,x,0,1", "line 2: '1' is in no named column"),
         (HEADER + 'a,rio,input:0,"2 inch\nb,rio,input:1\n', "is a quote left open"),
-        (CLEAN.encode("cp1252"), 'line 3: the text is not UTF-8; save it as "CSV UTF-8"'),
+        (CLEAN.encode("utf-16")[:-1], 'the text is not utf-16; save it as "CSV UTF-8"'),
         (b"PK\x03\x04", "is a workbook"),
         ("name,device,register,valid_low\na,rio,input:0,1", "needs either one cell, or both"),
         ("name,device,register,invalid_raw\na,rio,input:0,4.29E+09", "must be exact whole numbers"),

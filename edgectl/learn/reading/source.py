@@ -4,12 +4,10 @@ import csv
 import io
 from collections import Counter
 from datetime import timedelta
-from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import chardet
-
+from edgectl.encoding import detect_encoding
 from edgectl.errors import InputError
 from edgectl.learn.read_options import ReadOptions
 from edgectl.learn.reading.spelling import is_clock, is_date, number_in
@@ -20,18 +18,6 @@ HEAD_ROWS, HEAD_BYTES = 250, 1 << 20
 WORKBOOK_MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 # In order of precedence: commas and spaces also turn up within numbers and times.
 SEPARATORS = "\t;|, "
-ENCODINGS = [
-    "utf-8",
-    "utf-8-sig",
-    "utf-16",
-    "utf-16-le",
-    "utf-16-be",
-    "gb18030",
-    "big5",
-    "cp932",
-    "cp1252",
-    "cp1251",
-]
 
 Row = list[str]
 
@@ -70,24 +56,16 @@ def _as_utf8(content: bytes, encoding: str | None) -> tuple[bytes, tuple[str, ..
     # A logger that lost power leaves zeros at the end, and DOS a Ctrl-Z.
     if content.isascii() and b"\0" not in content[:100]:
         return content.rstrip(b"\0\x1a"), ()
+    found = encoding or detect_encoding(content)
+    if found is None:
+        raise InputError("it is not CSV, TSV or xlsx; if it is text, name its encoding with --encoding")
     try:
-        found = encoding or _encoding(content)
         text = content.decode(found).lstrip("\ufeff")
     except UnicodeError:
         raise InputError(f"it is not {found} text throughout: name its encoding with --encoding") from None
     guessed = not encoding and not found.startswith("utf")
     notes = (f"The text is taken to be {found}. If names look wrong, give --encoding.",) if guessed else ()
     return text.encode(errors="replace"), notes
-
-
-def _encoding(content: bytes) -> str:
-    # Rows of digits say nothing about the encoding, and would drown the few lines that do.
-    lines = (line for line in io.BytesIO(content) if not line.isascii())
-    telling = content[:4096] if b"\0" in content[:100] else b"".join(islice(lines, 200))
-    found = chardet.detect(telling, include_encodings=ENCODINGS)["encoding"]
-    if found is None:
-        raise InputError("it is not CSV, TSV or xlsx; if it is text, name its encoding with --encoding")
-    return found.lower()
 
 
 def _head_lines(content: bytes) -> list[str]:
