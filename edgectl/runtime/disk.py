@@ -65,19 +65,27 @@ class Disk:
 def replace_file(path: Path, data: bytes, *, sync: bool) -> None:
     """Replace a file atomically. The old file becomes the next one's space, so a full disk is no obstacle."""
     spare, old = path.with_name(f".{path.name}.spare"), path.with_name(f".{path.name}.old")
-    with os.fdopen(os.open(spare, os.O_WRONLY | os.O_CREAT, 0o640), "wb") as file:
-        file.write(data)
-        file.truncate()
-        if sync:
-            os.fsync(file.fileno())
+    _overwrite(spare, data, sync=sync)
     old.unlink(missing_ok=True)
     with suppress(OSError):
         os.link(path, old)
     spare.replace(path)
     with suppress(OSError):
-        old.replace(spare)
+        if old.exists():
+            old.replace(spare)
+        else:  # The first time, there is no old file yet.
+            _overwrite(spare, data, sync=False)
     if sync:
         _sync_folder(path.parent)
+
+
+def _overwrite(path: Path, data: bytes, *, sync: bool) -> None:
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT, 0o640), "wb") as file:
+        file.write(data)
+        file.truncate()
+        if sync:
+            file.flush()
+            os.fsync(file.fileno())
 
 
 def _sync_folder(folder: Path) -> None:
