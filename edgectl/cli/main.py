@@ -28,7 +28,7 @@ def _added_commands() -> dict[str, str]:
 
 def _give_numba_a_cache(ctx: click.Context) -> None:
     """numba refuses to load with nowhere to write, as for a service user's shell on a read-only install."""
-    places = (Path(__file__).parent, os.path.expanduser("~"))  # noqa: PTH111  Path's raises for a user with no home.
+    places = (Path(__file__).parent, os.environ.get("HOME", ""))
     if "NUMBA_CACHE_DIR" not in os.environ and not any(os.access(place, os.W_OK) for place in places):
         from tempfile import TemporaryDirectory
 
