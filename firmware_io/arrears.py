@@ -50,12 +50,25 @@ class Arrears:
         debt.until = debt.watched_until = now + debt.patience_s
         debt.lateness_s = None
 
+    def damaged(self, body: bytes, shape: bytes, sent_at: float, guard_s: float, now: float) -> None:
+        """Unless another was owed, that was most likely the reply itself, so the watch for it is short."""
+        self.expire(sent_at)
+        is_first = shape not in self.debts
+        self.missed(body, shape, sent_at, guard_s, now)
+        if is_first:
+            self.debts[shape].watched_until = now + guard_s
+
     def free_at(self, body: bytes, shape: bytes, *, has_rivals: bool) -> float:
         """When a read may be sent. Its rivals are the other reads of its shape."""
         debt = self.debts.get(shape)
         if debt and (debt.body != body or (has_rivals and debt.lateness_s is not None)):
             return debt.until
         return 0.0
+
+    def unwatched_at(self, body: bytes, shape: bytes) -> float:
+        """When a read may be sent on a link where no second reply can be waited for."""
+        debt = self.debts.get(shape)
+        return debt.watched_until if debt and (debt.body != body or debt.lateness_s is not None) else 0.0
 
     def answered(self, body: bytes, shape: bytes, sent_at: float, now: float) -> bool:
         """Whether the reply is surely to a request with that body."""

@@ -24,7 +24,7 @@ class EchoTest(Read):
 
     worth_repeating = False
 
-    def refused(self) -> None:
+    def refused(self, code: int) -> None:
         self.device.clear_fault(self)
 
 
@@ -72,6 +72,8 @@ class BusLink(ModbusLink):
         # A write is never held back for a reply that is owed. Its acknowledgement is doubted instead.
         if request.is_write or not self._arrears.debts:
             return free_at
+        if self.closing.is_known:
+            free_at = max(free_at, self._arrears.unwatched_at(request.body, request.expected))
         has_rivals = self._shapes[request.expected] > 1
         return max(free_at, self._arrears.free_at(request.body, request.expected, has_rivals=has_rivals))
 
@@ -204,12 +206,14 @@ class BusLink(ModbusLink):
             return
         hint = self._timeout_hint(request)
         self._end(request, 0, now)
-        self._owe(request, now)
+        guard_s = self._guard_s(request.device)
         if self._damaged:
+            self._arrears.damaged(request.body, request.expected, request.sent_at, guard_s, now)
             request.device.bad_replies += 1
             self.missed(request, "the reply failed its check sum; check wiring, termination and bias", now)
         else:
-            self._guarded_until[request.body[0]] = now + self._guard_s(request.device)
+            self._owe(request, now)
+            self._guarded_until[request.body[0]] = now + guard_s
             self.timed_out(request, hint, now)
         if self._is_tcp:
             self.drop(now, None)
@@ -253,12 +257,27 @@ class BusLink(ModbusLink):
             return "bytes came, but no good frame; check the baud rate, parity and protocol"
         return "check unit_id, the baud rate, parity and the wiring, in which A and B may be swapped"
 
+    def broke(self, now: float, error: OSError | None) -> None:
+        request = self.pending.get(ONLY)
+        # No better reply can follow on this connection, so a suspect one is settled, unless it may be owed.
+        if request and self._suspect and not self._may_be_owed(request, now):
+            self._settle_suspect(request, now)
+            if not self.proven:
+                self.prove(now)
+        super().broke(now, error)
+
+    def _may_be_owed(self, request: Request, now: float) -> bool:
+        if len(self._suspect) == 3 and self._arrears.covers(self._suspect, now):
+            return True
+        return self._arrears.watches(request.expected, request.sent_at)
+
     def closed(self, now: float) -> None:
         # The bus behind a converter lives on, and its reply may arrive on the next connection.
         if request := self.pending.get(ONLY):
             self._owe(request, now)
         self._rest = b""
-        self._echo.reopened()
+        if not self.closing.is_due:
+            self._echo.reopened()
         super().closed(now)
 
 

@@ -45,17 +45,48 @@ class _Exchange(NamedTuple):
 
 
 def bus_loads(devices: Devices, inputs: Inputs, outputs: Outputs, cycle_s: float) -> list[BusLoad]:
-    """One for each Modbus link with a known baud rate."""
+    """One for each Modbus link that has a known baud rate, or that needs a warning."""
     read, written, names = by_device(devices, inputs), by_device(devices, outputs), list(inputs)
-    buses: dict[str, dict[str, list[_Exchange]]] = {}
+    links: dict[str, dict[str, list[_Exchange]]] = {}
     for name, device in devices.items():
-        if device.endpoint.baud and not device.is_line:
-            exchanges = [
-                *_reads(device, read[name], names, cycle_s),
-                *_writes(device, written[name], cycle_s),
-            ]
-            buses.setdefault(device.endpoint.place, {})[name] = exchanges
-    return [_load(place, units, devices) for place, units in buses.items() if any(units.values())]
+        if not device.is_line and (read[name] or written[name] or device.heartbeat):
+            exchanges = links.setdefault(device.endpoint.place, {}).setdefault(name, [])
+            if device.endpoint.baud:
+                exchanges += _reads(device, read[name], names, cycle_s)
+                exchanges += _writes(device, written[name], cycle_s)
+    loads = []
+    for place, units in links.items():
+        warnings = list(_timeout_warnings(list(units), devices, read, names, cycle_s))
+        if any(units.values()):
+            loads.append(_load(place, units, devices))
+            loads[-1].warnings.extend(warnings)
+        elif warnings:
+            loads.append(BusLoad(place, list(units), 0.0, 0.0, f"{place}: {len(units)} units", warnings, []))
+    return loads
+
+
+def _timeout_warnings(
+    units: list[str],
+    devices: Devices,
+    read: dict[str, Numbered[InputSettings]],
+    names: list[str],
+    cycle_s: float,
+) -> Iterator[str]:
+    """If one unit's silence would hold their link until another's input is stale."""
+    if len(units) < 2 or all(devices[unit].max_pending > 1 for unit in units):
+        return
+    for unit in units:
+        device = devices[unit]
+        other = max((one for one in units if one != unit), key=lambda one: devices[one].timeout_s)
+        timeout_s = devices[other].timeout_s
+        for place, point in read[unit]:
+            stale_s = stale_after_s(point, device, cycle_s)
+            if timeout_s + point.poll_period_s(device, cycle_s) > stale_s:
+                yield (
+                    f"if {other} falls silent, its timeout of {_rough(timeout_s)} holds the link until "
+                    f"{names[place]} is stale at {_rough(stale_s)}; shorten it, or lengthen `stale_after`"
+                )
+                return
 
 
 def _reads(

@@ -14,6 +14,7 @@ FLOOD_CHUNKS = 16
 SHORTEST_OPEN_TIMEOUT_S = 1.0
 FIRST_BACK_OFF_S = 0.1
 LONGEST_BACK_OFF_S = 1.0
+RENEW_RETRY_S = 0.01
 # A connection that stood this long was wanted by the device, even if nothing was asked on it.
 SETTLED_S = 1.0
 
@@ -38,6 +39,7 @@ class Link(ABC):
         self._opening: Opening | None = None
         self._next_step_at = 0.0  # When to open it, to call the opening overdue, or to start using it.
         self._opened_at = 0.0
+        self._unbroken_until = inf  # While it is being renewed: when that becomes a loss.
         self._failures = 0
         self._full_chunks = 0
         poller.timed.append(self)
@@ -112,13 +114,13 @@ class Link(ABC):
         except BlockingIOError:
             return
         except OSError as error:
-            self._broke(now, error)
+            self.broke(now, error)
             return
         if 0 < len(data) < CHUNK_BYTES:
             self._full_chunks = 0
             self.received(data, now)
         elif not data:
-            self._broke(now, None)
+            self.broke(now, None)
         elif self._full_chunks < FLOOD_CHUNKS:
             self._full_chunks += 1
             self.received(data, now)
@@ -131,7 +133,7 @@ class Link(ABC):
             if os.write(self.fd, data) < len(data):
                 raise BlockingIOError(0, "it takes no more data")
         except OSError as error:
-            self._broke(now, error)
+            self.broke(now, error)
 
     def drop(self, now: float, reason: str | None) -> None:
         """Close it, to open it again. A reason counts against its devices, unless it had been working."""
@@ -149,6 +151,18 @@ class Link(ABC):
         self._failures = 0 if worked else self._failures + 1
         self._open_later(now)
 
+    def renew(self, now: float, within_s: float) -> None:
+        """Close it and open it again. If that takes no longer than given, its devices have not been lost."""
+        self.close()
+        self.closed(now)
+        self._failures, self._unbroken_until = 0, now + within_s
+        self._step_at(now)
+
+    def rest(self, until: float) -> None:
+        """Send nothing until then."""
+        self.usable = False
+        self._step_at(until)
+
     def is_idle(self) -> bool:
         """Whether it has had no reason to be heard from."""
         return False
@@ -163,7 +177,7 @@ class Link(ABC):
         self._opening, self._port, self.fd = None, None, -1
         self.usable = self.proven = False
 
-    def _broke(self, now: float, error: OSError | None) -> None:
+    def broke(self, now: float, error: OSError | None) -> None:
         if self.endpoint.path:
             self.drop(now, f"{self.endpoint.path} has gone; check the adapter and its cable")
         else:
@@ -193,15 +207,22 @@ class Link(ABC):
         self.fd, self._opened_at, self._full_chunks = self._port.fileno(), now, 0
         self.poller.watch(self.fd, self.receive)
         for device in self.devices:
+            if now > self._unbroken_until:
+                device.lose()
             device.free_at = 0.0
+        self._unbroken_until = inf
         self._step_at(now + max(device.settings.connect_delay_s for device in self.devices))
 
     def _not_opened(self, now: float, error: Exception) -> None:
+        if now < self._unbroken_until < inf:
+            self._step_at(now + RENEW_RETRY_S)  # A device with one socket needs a moment to listen again.
+            return
         self._fail(failure_words(self.endpoint, error))
         self._failures += 1
         self._open_later(now)
 
     def _fail(self, reason: str) -> None:
+        self._unbroken_until = inf
         self.poller.awaited.discard(self)
         for device in self.devices:
             device.fail(reason)

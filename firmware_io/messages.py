@@ -15,6 +15,8 @@ _READS = {
 }
 EXCEPTION_BIT = 0x80
 ACKNOWLEDGE = 0x05
+# Devices answer a write function that they lack with either of these.
+WRONG_FUNCTION_EXCEPTIONS = frozenset({0x01, 0x02})
 # These say "not now", so they count as a reply that did not come. The others refuse the request itself.
 PASSING_EXCEPTIONS = frozenset({ACKNOWLEDGE, 0x06, 0x0A, 0x0B})
 # For each code: its meaning, then the likely cure for a read and for a write.

@@ -6,6 +6,7 @@ from math import inf
 from operator import attrgetter
 from typing import Self
 
+from firmware_io.closing import MOMENT_S, ClosingHabit
 from firmware_io.device import Device
 from firmware_io.link import FIRST_BACK_OFF_S, LONGEST_BACK_OFF_S, Link, back_off_s
 from firmware_io.messages import PASSING_EXCEPTIONS, exception_words
@@ -26,7 +27,10 @@ STRIKES_KEPT = 0.9
 class ModbusLink(Link):
     """Subclasses put requests on the wire and match replies to them."""
 
-    carried = (*Link.carried, "pending", "quiet_since", "cycles_not_awaited", "_strikes", "_budget_s")
+    carried = (
+        *Link.carried,
+        *("pending", "quiet_since", "cycles_not_awaited", "closing", "_strikes", "_budget_s"),
+    )
 
     def __init__(self, devices: list[Device], poller: Poller) -> None:
         super().__init__(devices, poller)
@@ -40,11 +44,13 @@ class ModbusLink(Link):
         # Until then some request may have to wait, so the next is chosen with care.
         self.held_until = inf if any(device.settings.pause_s for device in devices) else 0.0
         self.hurried = False
+        self.closing = ClosingHabit()
         self.cycles_not_awaited = 0
         self._is_behind = False  # Reads from an earlier cycle were still waiting when this one began.
         self._strikes = 0.0
         self._reads_sent = 0
         self._probe_at = 0.0
+        self._favour_until = 0.0  # Until then, units that have missed nothing go first.
         self._round_began_at = 0.0
         self._budget_s = 0.0
         self._asked_since_opening = False
@@ -177,8 +183,13 @@ class ModbusLink(Link):
 
     def _choose(self, now: float) -> Request | None:
         """The next request that nothing holds back. If there is none, the link is woken when there is."""
-        write, read = self._first_free(self.writes, now), self._first_free(self.reads, now)
-        request = write if write and (write.turn != self._reads_sent or not read) else read
+        request = None
+        if now < self._favour_until:
+            request = self._next_free({device for device in self.devices if device.misses}, now)
+        # Where several requests may be under way, a unit that may be dead gets no more than one of them.
+        request = request or self._next_free(
+            {asked.device for asked in self.pending.values() if asked.device.misses}, now
+        )
         if request is None:
             if not self.pending:
                 self._round_ended(now)
@@ -194,9 +205,12 @@ class ModbusLink(Link):
         (self.writes if request.is_write else self.reads).remove(request)
         return request
 
-    def _first_free(self, queue: deque[Request], now: float) -> Request | None:
-        # Where several requests may be under way, a unit that may be dead gets no more than one of them.
-        passed = {request.device for request in self.pending.values() if request.device.misses}
+    def _next_free(self, passed: set[Device], now: float) -> Request | None:
+        write = self._first_free(self.writes, set(passed), now)
+        read = self._first_free(self.reads, passed, now)
+        return write if write and (write.turn != self._reads_sent or not read) else read
+
+    def _first_free(self, queue: deque[Request], passed: set[Device], now: float) -> Request | None:
         for request in queue:
             device = request.device
             if device in passed:
@@ -224,6 +238,8 @@ class ModbusLink(Link):
         return until
 
     def resume(self, now: float) -> None:
+        if self.closing.is_due:
+            self.closing.stayed_open()
         for key, request in list(self.pending.items()):
             if key not in self.pending:
                 continue
@@ -237,9 +253,10 @@ class ModbusLink(Link):
         """The device has answered it. The caller then hands over the reply."""
         device = request.device
         request.busy = False
-        self.proven = True
         self.quiet_since = now
         device.answered(now - request.sent_at)
+        if not self.proven:
+            self.prove(now)
         # A reply that we found only after a stall of our own keeps the date of its request.
         if now < request.expires_at and not request.is_write:
             request.dated_s = self.poller.stamp_s
@@ -247,19 +264,38 @@ class ModbusLink(Link):
             request.misses, request.free_at = 0, 0.0
             device.clear_fault(request)
 
+    def prove(self, now: float) -> None:
+        """The first reply on this connection has come."""
+        self.proven = True
+        self.closing.first_reply(self._replies(), now)
+        if self.closing.is_due:
+            self.rest(now + MOMENT_S)  # A request sent now would be lost with the connection.
+
+    def _replies(self) -> int:
+        return sum(device.replies for device in self.devices)
+
+    def broke(self, now: float, error: OSError | None) -> None:
+        if self.proven and not self.endpoint.path:
+            self.closing.closed(self._replies(), now)
+        if self.closing.is_due and self.closing.is_known:
+            self.renew(now, MOMENT_S)
+        else:
+            super().broke(now, error)
+
     def got_exception(self, request: Request, code: int, now: float) -> None:
         device = request.device
         device.exceptions += 1
         words = exception_words(code, is_write=request.is_write)
         if code in PASSING_EXCEPTIONS:
-            self.proven = True
+            if not self.proven:
+                self.prove(now)
             self.missed(request, words, now)
             # These come at once, so a retry without a pause would spin.
             device.free_at = self.hold(max(device.free_at, now + min(device.timeout_s, FIRST_BACK_OFF_S) / 2))
             return
         self.succeeded(request, now)
         device.note_fault(request, f"{request}: {words}")
-        request.refused()
+        request.refused(code)
 
     def timed_out(self, request: Request, hint: str, now: float) -> None:
         request.device.timeouts += 1
@@ -269,6 +305,9 @@ class ModbusLink(Link):
         device, reason = request.device, f"{request}: {why}"
         self.poller.awaited.discard(self)
         self.quiet_since = now
+        if len(self.devices) > 1:
+            # The others have waited out this timeout, and a second in a row would make their inputs stale.
+            self._favour_until = self.hold(now + device.timeout_s)
         request.misses += 1
         self.put_back(request)
         excess = request.misses - device.settings.retries
@@ -323,7 +362,7 @@ class ModbusLink(Link):
         return not self._asked_since_opening
 
     def closed(self, now: float) -> None:
-        self._asked_since_opening = False
+        self._asked_since_opening = self.closing.is_due = False
         pending, self.pending = self.pending, {}
         for request in pending.values():
             self.put_back(request)

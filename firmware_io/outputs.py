@@ -176,7 +176,7 @@ class ReadBack(Read):
             return point.decode(bytes([0, data[step // 8] >> step % 8 & 1]))
         return point.decode(data[2 * step : 2 * (step + point.width)])
 
-    def refused(self) -> None:
+    def refused(self, code: int) -> None:
         for place in self._group.places_to_read():
             self._group.outputs.make_unknown(place, BAD)
 

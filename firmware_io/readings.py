@@ -44,7 +44,7 @@ class InputRead(Read):
     def answered(self, data: bytes) -> None:
         self._block.store(data, self.dated_s)
 
-    def refused(self) -> None:
+    def refused(self, code: int) -> None:
         self._block.fail(self.dated_s)
 
 

@@ -8,7 +8,7 @@ from firmware_io.framing import FRAMINGS, MBAP_SIZE
 from firmware_io.messages import read_body, read_reply_start
 
 
-def _length_header(body_size: int) -> bytes:
+def length_header(body_size: int) -> bytes:
     """What follows the transaction id in a Modbus TCP frame."""
     return FRAMINGS["tcp"].wrap(bytes(body_size))[2:MBAP_SIZE]
 
@@ -26,8 +26,8 @@ class Request:
         self.body = body
         self.expected = expected  # How the reply's body must begin.
         self.reply_size = len(expected) + (0 if self.is_write else expected[2])
-        self.header = _length_header(len(body))
-        self.reply_header = _length_header(self.reply_size)
+        self.header = length_header(len(body))
+        self.reply_header = length_header(self.reply_size)
         self.busy = False  # Queued or under way.
         self.period_s = 0.0  # Of a read; zero for every cycle.
         self.due_s = -inf  # These three are in the controller's time.
@@ -61,7 +61,8 @@ class Request:
     def answered_unsurely(self) -> None:
         """A write was acknowledged, but that may have been meant for an earlier value."""
 
-    def refused(self) -> None: ...
+    def refused(self, code: int) -> None:
+        """The device answered with that exception."""
 
     def unanswered(self) -> None: ...
 

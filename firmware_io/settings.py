@@ -1,6 +1,7 @@
 """The settings of field I/O, and the checks that span several keys. Importing this is cheap."""
 
 import re
+import struct
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 
@@ -154,6 +155,9 @@ def _input_problems(point: InputSettings, device: DeviceSettings) -> Problems:
     for marker in point.invalid_raw:
         if not -(1 << bits - 1) <= marker < 1 << bits:
             yield "invalid_raw", f"has {marker:#x}, which does not fit the {bits} bits of {point.data_type}"
+        elif point.data_type.startswith("float") and _is_meant_as_a_value(marker):
+            raw = struct.pack(">f" if bits == 32 else ">d", marker).hex().upper()
+            yield "invalid_raw", f"has {marker}, but holds raw bits: as {point.data_type} that is 0x{raw}"
     first, end = read_span(point)
     if point.scale_register and point.scale_register.table != where.table:
         yield "scale_register", f"must be in the {where.table} table too, so that one request reads both"
@@ -163,6 +167,11 @@ def _input_problems(point: InputSettings, device: DeviceSettings) -> Problems:
             key,
             f"needs {end - first} registers in one read, but the device's max_read is {device.max_read}",
         )
+
+
+def _is_meant_as_a_value(marker: int) -> bool:
+    """As a float's bits, -9999 or 9999 would match nothing, and the device's marker would pass as good."""
+    return -(1 << 23) < marker < -1 or set(str(marker)) == {"9"}
 
 
 def read_span(point: Point) -> tuple[int, int]:

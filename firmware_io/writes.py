@@ -9,10 +9,10 @@ from pymodbus.pdu import pack_bitstring
 
 from firmware_io.address import Register
 from firmware_io.device import Device
-from firmware_io.messages import write_start
+from firmware_io.messages import WRONG_FUNCTION_EXCEPTIONS, write_start
 from firmware_io.modbus_link import ModbusLink
 from firmware_io.plan import writes_singly
-from firmware_io.request import Request
+from firmware_io.request import Request, length_header
 from firmware_io.values import FORMATS, byte_positions, raw_range
 
 if TYPE_CHECKING:
@@ -38,6 +38,19 @@ class Write(Request):
         super().__init__(device, first, count, body, body[:ACKNOWLEDGED_BYTES])
         self.sent: bytes | None = None  # What the device has, or will have if all goes well.
         self.acknowledged: bytes | None = None
+
+    def refused(self, code: int) -> None:
+        self._change_function(code)
+
+    def _change_function(self, code: int) -> bool:
+        """A lone register has two functions, tried in turn. Whether the second is to be tried now."""
+        if self.count == 1 and self.device.settings.write_function == "auto":
+            self._single = not (self._single and code in WRONG_FUNCTION_EXCEPTIONS)
+            self._start = write_start(self.device.settings.unit_id, self.first, 1, single=self._single)
+            self.body = self._start + self._wire_data()
+            self.header = length_header(len(self.body))
+            return not self._single
+        return False
 
     def _wire_data(self) -> bytes:
         if not self._is_bit:
@@ -128,12 +141,12 @@ class OutputWrite(Write):
         self.sent = None
         self.group.outputs.clear_failing(self.places)
 
-    def refused(self) -> None:
-        is_outdated = self.wanted != self.sent
+    def refused(self, code: int) -> None:
+        may_work_now = self._change_function(code) or self.wanted != self.sent
         self.unanswered()
         if len(self.places) > 1:
             self.group.write_apart()
-        elif is_outdated and self.worth_repeating:
+        elif may_work_now and self.worth_repeating:
             self.link.queue_write(self)
         else:
             self.was_refused = True

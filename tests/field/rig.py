@@ -134,6 +134,11 @@ class Wire:
         with suppress(OSError):
             if self.fd is not None:
                 os.write(self.fd, data)
+        if self.slave is not None:
+            # A kernel thread delivers a pty's bytes, and our clock must not outrun it. Polling waits for it.
+            waiter = select.poll()
+            waiter.register(self.slave, select.POLLIN)
+            waiter.poll(0)
 
 
 class Peer:

@@ -322,3 +322,17 @@ def test_an_echo_that_a_stray_zero_turns_into_a_good_reply(field):
 def test_echo_set_without_one_is_explained(field):
     _, rig = field.one("modbus+rtu", {"x": "holding:0"}, timeout="30ms", echo=True)
     rig.until_problem("did not come back, although echo = true")
+
+
+def test_one_damaged_reply_makes_nothing_stale(field):
+    addresses = range(10, 130, 10)
+    peer, rig = field.one("modbus+rtu+tcp", {f"x{at}": f"holding:{at}" for at in addresses}, timeout="250ms")
+    for at in addresses:
+        peer.hold(at, at)
+    rig.until_good()
+    peer.once(lambda request, frame: frame[:-1] + bytes([frame[-1] ^ 1]))
+    for _ in range(20):
+        rig.step()
+        rig.serve(97)
+        assert [rig[f"x{at}"] for at in addresses] == list(addresses)
+    assert rig.health()["bad_replies"] == 1

@@ -9,6 +9,7 @@ from tests.field.rig import settings
 
 TCP = {"url": "modbus+tcp://plc"}
 RTU = {"url": "modbus+rtu:///dev/ttyUSB0?baud=9600&format=8E1"}
+FLOAT = {"register": "input:0", "type": "float32"}
 LINE = {"url": "serial:///dev/ttyUSB1", "pattern": r"(?P<weight>\d+)"}
 
 
@@ -39,6 +40,8 @@ def test_a_wrong_url(url, words):
         ({"a": TCP | {"heartbeat": "input:1"}}, {}, {}, "devices.a.heartbeat"),
         ({"a": LINE}, {"x": {"field": "wieght"}}, {}, "inputs.x.field"),
         ({"a": TCP}, {"x": {"register": "input:65535", "type": "float32"}}, {}, "inputs.x.register"),
+        ({"a": TCP}, {"x": FLOAT | {"invalid_raw": [-9999]}}, {}, "inputs.x.invalid_raw"),
+        ({"a": TCP}, {"x": FLOAT | {"invalid_raw": [9999, 0xFFFFFFFF, -1, 0]}}, {}, "inputs.x.invalid_raw"),
         ({"a": TCP}, {"x": {"register": "input:0", "bit": 16}}, {}, "inputs.x.bit"),
         ({"a": TCP}, {"x": {"register": "input:0", "invalid_raw": [0x10000]}}, {}, "inputs.x.invalid_raw"),
         (
@@ -101,6 +104,17 @@ def test_the_load_of_a_bus_is_its_characters_gaps_and_turnarounds():
     assert load({"url": "modbus+ascii:///dev/ttyS0"}, 10, 1.0).round_s == pytest.approx(
         (17 + 51) / 960 + 0.005
     )
+
+
+def test_a_timeout_that_would_make_a_neighbour_stale():
+    def warnings(**slow):
+        inputs = {"x": "input:0", "y": {"device": "b", "register": "input:0"}}
+        loads = bus_loads(*settings({"a": TCP, "b": TCP | {"unit_id": 2} | slow}, inputs), 0.1)
+        return [warning for one in loads for warning in one.warnings]
+
+    assert warnings() == warnings(timeout="1s", url="modbus+tcp://other") == []
+    (warning,) = warnings(timeout="1s")
+    assert "if b falls silent, its timeout of 1.0 s holds the link until x is stale at 550 ms" in warning
 
 
 def test_a_poll_period_that_cannot_be_met():
