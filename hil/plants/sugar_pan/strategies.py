@@ -12,22 +12,30 @@ CONVENTIONAL: dict[str, Any] = {
     "outputs.syrup_valve.source": "level_loop",
     "outputs.dilution_valve.source": "dilution_loop",
 }
-# One steam pressure for the whole of the growing, and no soft sensor to cut it back.
-STEADY_STEAM = {"blocks.steam_target.formula": "140"}
+# These two have one steam pressure for all of the growing, and no soft sensor to cut it back.
+# Their numbers are from `edgectl hil campaign sugar_pan --tune`.
 PLAIN_PID = {
     **CONVENTIONAL,
-    **STEADY_STEAM,
-    **{f"blocks.{loop}_loop.feedforward": None for loop in ("steam", "feed")},
+    "blocks.steam_target.formula": "145",
     "blocks.strike.phases.6.set.steam": 200,
+    "blocks.steam_loop.feedforward": None,
+    "blocks.steam_loop.gain": 0.223,
+    "blocks.steam_loop.integral_time": "22.7s",
+    "blocks.steam_loop.deadband": 23.1,
+    "blocks.smooth_error.time": "34.4s",
+    "blocks.feed_loop.feedforward": None,
+    "blocks.feed_loop.gain": 26.8,
+    "blocks.feed_loop.integral_time": "215s",
+    "blocks.feed_loop.min_move": 2.12,
 }
 MANUAL = {
     **CONVENTIONAL,
-    **STEADY_STEAM,
+    "blocks.steam_target.formula": "109",
     "blocks.strike.phases.6.set.steam": 200,
-    "by_hand.opening": 66,
-    "by_hand.gain": 7,
-    "by_hand.habit": 0.15,
-    "by_hand.easing": 0.7,
+    "by_hand.opening": 68.4,
+    "by_hand.gain": 6.42,
+    "by_hand.habit": 0.219,
+    "by_hand.easing": 0.76,
 }
 
 CHANGES = {
