@@ -1,5 +1,7 @@
 """Devices that work by default only because their habits are found out."""
 
+import random
+
 import pytest
 
 from firmware_io.quality import READ, WRITTEN
@@ -77,6 +79,30 @@ def test_a_device_that_stops_closing_keeps_its_connection_and_the_next_close_is_
     assert (peer.wire.connections, len(peer.requests) > requests + 10) == (connections, True)
     peer.once(lambda request, frame: peer.wire.write(frame) or peer.wire.hang_up())
     rig.until(lambda: not rig.status("a") & WRITTEN)
+
+
+@pytest.mark.parametrize("share_closed", [0.5, 1])
+@pytest.mark.parametrize("scheme", ["modbus+tcp", "modbus+rtu+tcp"])
+def test_closing_among_lost_late_and_repeated_replies_gives_no_wrong_value(field, scheme, share_closed):
+    chance, addresses = random.Random(1), (10, 20, 30)
+    peer, rig = field.one(scheme, {f"x{at}": f"holding:{at}" for at in addresses}, VALVES, timeout="50ms")
+    for at in addresses:
+        peer.hold(at, at)
+
+    def behave(request, frame):
+        if chance.random() < 0.08:
+            return chance.choice([None, [(chance.uniform(0.04, 0.12), frame)]])
+        peer.wire.write(frame * (2 if chance.random() < 0.05 else 1))
+        return peer.wire.hang_up() if chance.random() < share_closed else None
+
+    peer.behave = behave
+    for step in range(100):
+        rig.demand(a=step)
+        rig.step()
+        rig.serve(20)
+    assert [rig.seen[f"x{at}"] for at in addresses] == [{at} for at in addresses]
+    peer.recover()
+    assert rig.scanner.flush([3, 4], field.clock() + 5) == [None, None]
 
 
 def refuse(peer, codes):
