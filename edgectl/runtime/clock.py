@@ -8,6 +8,10 @@ from typing import Any
 
 from edgectl.core.frame import Frame
 
+# Waking takes tens of microseconds, so sleep ends early by about as much as it has lately taken.
+LONGEST_LEAD_S = 150e-6
+LEAD_STEP_S = 1e-6
+
 
 class Clock:
     """Slots at absolute monotonic times. The controller's time is that of its slot, so it has no jitter."""
@@ -17,6 +21,7 @@ class Clock:
     def __init__(self, speed: float = 1.0) -> None:
         self.speed = speed
         self.due_s = 0.0  # When the next cycle should start, on the monotonic clock.
+        self.lead_s = 0.0  # How long before that to stop sleeping.
         self.lateness_s = 0.0
         self.read_deadline_s = 0.0
         self.write_deadline_s = 0.0
@@ -32,6 +37,12 @@ class Clock:
     def begin_cycle(self, frame: Frame) -> float:
         """Stamp the frame, and return the monotonic time."""
         now_s, period_s = self.now(), self.period_s
+        if now_s > self.due_s:
+            self.lead_s = min(self.lead_s + 3 * LEAD_STEP_S, LONGEST_LEAD_S, period_s / 10)
+        elif now_s < self.due_s:
+            self.lead_s = max(self.lead_s - 2 * LEAD_STEP_S, 0.0)
+            while now_s < self.due_s:
+                now_s = self.now()
         self.lateness_s = now_s - self.due_s
         # A late cycle takes the nearest slot, so that two never start less than half a period apart.
         frame.missed_cycles = missed = int(self.lateness_s / period_s + 0.5)

@@ -143,12 +143,12 @@ class Daemon:
                 self._settle_state()
             if clock.now() >= self._chores_due_s:
                 self._do_chores()
-            until_s = due_s = clock.due_s
+            until_s = due_s = clock.due_s - clock.lead_s
             if self.publisher:
                 until_s = min(due_s, self.publisher.work(due_s))
             if self.scanner.idle(until_s):
                 self.inbox.serve()
-            if self.stop_reason or clock.now() >= clock.due_s:
+            if self.stop_reason or clock.now() >= clock.due_s - clock.lead_s:
                 return
 
     def start(self) -> None:
