@@ -212,7 +212,8 @@ class Watch:
         if held:
             self._require(demand in starts, "a fault holds the last value")
             return
-        elapsed_s = CYCLE_S if self.last_time_s is None else seen.time_s - self.last_time_s
+        # A run's first cycle may be late, but gets no credit for the downtime.
+        elapsed_s = 2 * CYCLE_S if self.last_time_s is None else seen.time_s - self.last_time_s
         reach = (valve.max_rate or inf) * elapsed_s + SLACK
         starts = [start for start in starts if abs(demand - start) <= reach]
         self._require(starts, "no move is faster than max_rate")

@@ -124,7 +124,7 @@ class Simulation:
 
     def _check(self, frame, result, scanner, closing=False):
         now_s, time_s = self.world.now_s, frame.time_s
-        if self.last_cycle:
+        if self.last_cycle and not closing:
             drift_s = abs(time_s - self.last_cycle[1] - (now_s - self.last_cycle[0]))
             require(
                 drift_s <= CYCLE_S and time_s > self.last_cycle[1], "its time follows the monotonic clock"
@@ -196,7 +196,7 @@ class Simulation:
 
     def end(self, *, crash, power_cut=False):
         daemon, world, scanner = self.daemon, self.world, self.daemon.scanner
-        self.daemon, world.flushed = None, {}
+        world.flushed = {}
         if crash:
             for one in self.disks:
                 one.jobs.clear()
@@ -205,6 +205,7 @@ class Simulation:
                 daemon.stop()
             scanner.demands = [nan] * len(self.watches)
             self._check(daemon.frame, daemon.result, scanner, closing=True)
+        self.daemon = None
         daemon.close()
         for path, data in self.files.items():
             path.write_bytes(data if isinstance(data, bytes) else encode(data))

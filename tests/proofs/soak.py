@@ -81,7 +81,7 @@ class Soak:
         folder = self.bench.folder
         self.broker = Broker(folder)
         stack.callback(self.broker.stop)
-        self.broker.start()
+        # It starts out down, because SQLite keeps one more descriptor from the first backfill on.
         starter = Starter(SugarPan)
         starter.add_armed_config(self.bench.urls, f"mqtt://127.0.0.1:{self.broker.port}")
         starter.write(folder / "controller")
@@ -156,14 +156,12 @@ class Soak:
 
         def recovered():
             self.step()
-            return (
-                not any(
-                    alarm["state"] in ("active", "acknowledged")
-                    and alarm["name"].startswith(("device.", "system."))
-                    for alarm in self.status["alarms"]
-                )
-                and self.status["mqtt"]["json"]["connected"]
-            )
+            standing = [
+                one["name"] for one in self.status["alarms"] if one["state"] in ("active", "acknowledged")
+            ]
+            mqtt = self.status["mqtt"]["json"]
+            faults = [name for name in standing if name.startswith(("device.", "system."))]
+            return mqtt["connected"] and not mqtt["backfilling"] and not faults
 
         wait_until(recovered, 120)
         # A client's thread and socket linger for a moment after its answer.

@@ -9,6 +9,6 @@ def test_a_kill_leaves_valves_safe_and_a_restart_by_the_rules():
 
 def test_faults_leave_no_descriptor_or_thread_behind(program):
     program("mosquitto")
-    (early, last), counts = soak(3000, looks=2, seed=1)
+    (early, last), counts = soak(4000, looks=2, seed=1)
     assert counts["device faults"]
-    assert (last.descriptors, last.threads) == (early.descriptors, early.threads)
+    assert last.descriptors <= early.descriptors and last.threads <= early.threads

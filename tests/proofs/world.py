@@ -52,6 +52,7 @@ class VirtualClock(Clock):
 
     def begin_cycle(self, frame):
         began_s = super().begin_cycle(frame)
+        self.lead_s = 0.0  # Virtual time wakes at once, and would stand still in a spin.
         frame.wall_s = began_s + self.world.wall_offset_s
         return began_s
 
