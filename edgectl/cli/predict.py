@@ -62,10 +62,15 @@ def command(
         hold_s = parse_duration(hold) if hold else None
     except ValueError as error:
         raise InputError(f"--hold {hold!r} {error}") from None
+    if as_json and str(output) == "-":
+        raise InputError("--json and -o - would share standard output: give -o a file")
     refuse_overwriting(output, [model, *data])
     stored = read_model(model)
+    # Classes named "quality" or "valid" would otherwise be taken to say which rows are good.
+    variables = (*stored.card.inputs, *stored.card.targets) if stored.card else ()
+    labels = [variable.name for variable in variables if variable.categories]
     with showing_progress() as progress:
-        table = read_table(data, settings_from(ReadOptions, values), progress)
+        table = read_table(data, settings_from(ReadOptions, values), progress, labels)
         results = predict(stored, table, inputs=split_names(inputs), hold_s=hold_s, progress=progress)
     with nullcontext(sys.stdout.buffer) if str(output) == "-" else replacing(output) as file:
         rows, with_result = write_csv(results, file)

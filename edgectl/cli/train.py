@@ -133,6 +133,7 @@ def _train(
     method_type: "type[Method]", data: tuple[Path, ...], output: Path, as_json: bool, **values: Any
 ) -> None:
     with needs_extra("train"):
+        from edgectl.learn.method import PredictorMethod
         from edgectl.learn.preparation import Preparation
         from edgectl.learn.reading import read_table
         from edgectl.learn.training import train
@@ -143,6 +144,9 @@ def _train(
         reading = reading.model_copy(update={"categories": reading.categories + targets})
     if output.suffix.lower() in (".csv", ".tsv", ".txt", ".xlsx", ".html", ".toml"):
         raise InputError(f"-o {output}: a model is an .onnx or .npz file")
+    suffix, other = (".onnx", ".npz") if isinstance(method, PredictorMethod) else (".npz", ".onnx")
+    if output.suffix.lower() == other:
+        raise InputError(f"-o {output}: 'train {method.name}' writes an {suffix} file")
     refuse_overwriting(output, data)
     report = (
         output.with_suffix(".html")

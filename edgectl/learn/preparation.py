@@ -66,7 +66,10 @@ class Preparation(Settings):
         """The rows that the model is for."""
         table = held(table, inputs, self.hold_s)
         for name, wanted in self.where.items():
-            table = _without(table, ~_within(table[name], wanted), f"outside --where {name}={wanted}")
+            within = _within(table[name], wanted)
+            if not within.any():
+                raise InputError(f"--where {name}={wanted} leaves no rows")
+            table = _without(table, ~within, f"outside --where {name}={wanted}")
         if (self.trim or self.batch_means) and table.batch_column is None:
             raise InputError("--trim and --batch-means need batches: name their column with --batch")
         if self.trim:

@@ -13,8 +13,8 @@ from edgectl.learn.description import written_times
 from edgectl.learn.samples import chunks
 from edgectl.learn.table import Column, Indices, Table
 
-# A grade such as -1 is no formula.
-PLAIN_NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?")
+# A grade such as -1 or ++ is no formula.
+PLAIN_GRADE = re.compile(r"[-+]?\d+([.,]\d+)?|[-+]+")
 
 
 def write_csv(table: Table, file: BinaryIO) -> tuple[int, int]:
@@ -49,5 +49,5 @@ def _cells(column: Column, rows: Indices) -> list[object]:
     values = np.where(rows >= 0, column.values[rows], np.nan).tolist()
     if not column.categories:
         return [value if value == value else "" for value in values]
-    labels = [label if PLAIN_NUMBER.fullmatch(label) else inert(label) for label in column.categories]
+    labels = [label if PLAIN_GRADE.fullmatch(label) else inert(label) for label in column.categories]
     return [labels[int(value)] if value == value else "" for value in values]

@@ -76,6 +76,25 @@ def test_a_classifiers_labels_come_out_as_written_and_stay_text():
 
 
 @pytest.mark.parametrize(
+    ("name", "labels"), [("quality", ["Good", "Bad"]), ("valid", ["1", "0"]), ("test", ["+", "-"])]
+)
+def test_classes_are_not_taken_for_marks_of_validity_or_dashes(name, labels):
+    actual = [labels[row % 2] for row in range(60)]
+    rows = [f"{row % 2 + row / 1000},{label}" for row, label in enumerate(actual)]
+    Path("graded.csv").write_text("\n".join([f"size,{name}", *rows]))
+    edgectl(f"train pnn graded.csv --target {name} -o m.onnx --no-report")
+    edgectl("predict m.onnx graded.csv -o out.csv")
+    assert [row[name] for row in written("out.csv")] == actual
+
+
+def test_a_dash_among_labels_is_missing_and_is_counted():
+    Path("graded.csv").write_text("size,kind\n1.5,oak\n2.5,-\n3.5,ash\n4.5,oak\n")
+    facts = json.loads(edgectl("inspect graded.csv --json").stdout)
+    assert facts["columns"]["kind"]["categories"] == {"oak": 2, "ash": 1}
+    assert "'-' (1)" in facts["notes"][0]
+
+
+@pytest.mark.parametrize(
     ("line", "message"),
     [
         ("train elm data.csv --target 湿度 -o kept.onnx", "no column '湿度'"),
@@ -86,6 +105,10 @@ def test_a_classifiers_labels_come_out_as_written_and_stay_text():
         ("train elm data.csv --target 水分 -o data.csv", "a model is an .onnx"),
         ("train elm data.csv --target 水分 -o absent/m.onnx", "no folder"),
         ("train forest data.csv -o kept.onnx", "no training method"),
+        ("train elm data.csv --target 水分 -o m.npz", "writes an .onnx file"),
+        ("train filter data.csv -o kept.onnx", "writes an .npz file"),
+        ("train elm data.csv --target 水分 --where 水分=90..99 -o kept.onnx", "水分=90..99 leaves no rows"),
+        ("predict kept.onnx data.csv -o - --json", "share standard output"),
         ("predict kept.onnx data.csv -o out.csv", "cannot load it"),
         ("predict kept.onnx data.csv -o data.csv", "also read"),
         ("inspect data.csv --encoding hex", "must be an encoding"),

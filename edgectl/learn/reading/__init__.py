@@ -32,12 +32,16 @@ def read_table(
     paths: FilePath | Sequence[FilePath],
     options: ReadOptions | None = None,
     progress: Progress = lambda doing, done: None,
+    labels: Sequence[str] = (),
 ) -> Table:
     """One table from one or more CSV, TSV or xlsx files. Its notes say what was assumed and dropped.
 
+    `labels` names columns that hold categories if the files have them, such as a classifier's target.
     Raises InputError where a file is ambiguous, with the option that settles it.
     """
     options = options or ReadOptions()
+    required = options.categories
+    options = options.model_copy(update={"categories": (*required, *labels)})
     files = [Path(paths)] if isinstance(paths, str | PathLike) else list(map(Path, paths))
     tables: list[Table] = []
     notes: list[str] = []
@@ -54,7 +58,7 @@ def read_table(
         raise InputError("name a data file")
     check_clocks(tables)
     table = beside([tidied(in_time_order(stacked(family))) for family in families(tables)])
-    for name in options.categories:
+    for name in required:
         table = table.with_columns([table[name].as_categories()])
     if options.batch not in (None, "none"):
         table = replace(table, batch_column=table[options.batch].name)

@@ -26,7 +26,7 @@ class Typist:
     def column(self, cells: Cells) -> Column:
         if cells.name.casefold() in map(str.casefold, self.options.categories):
             return self._labels(cells)
-        counts = np.zeros(0, int) if cells.codes is None else np.bincount(cells.codes + 1)[1:]
+        counts = _text_counts(cells)
         parsed = [number_in(text) for text in cells.texts]
         unit = _common_unit(parsed, counts, cells.numbers)
         parsed = [number if number and number.unit in ("", unit) else None for number in parsed]
@@ -86,9 +86,15 @@ class Typist:
     def _labels(self, cells: Cells) -> Column:
         known = np.isfinite(cells.numbers)
         numbers, places = np.unique(cells.numbers[known], return_inverse=True)
+        # Beside a plus, a minus is a grade and not a dash.
+        signs = {text.replace("+", "-") for text in cells.texts if not text.strip("+")}
         texts = [
-            "" if NOTHING.fullmatch(text) or text in self.options.missing else text for text in cells.texts
+            "" if (NOTHING.fullmatch(text) and text not in signs) or text in self.options.missing else text
+            for text in cells.texts
         ]
+        counts = zip(cells.texts, texts, _text_counts(cells).tolist(), strict=True)
+        if dropped := Counter({text: count for text, label, count in counts if text and not label}):
+            self.dropped[cells.name] = dropped
         written = [*texts, *(f"{number:.15g}" for number in numbers)]
         labels = _in_order(set(written) - {""})
         codes = dict(zip(labels, range(len(labels)), strict=True))
@@ -106,6 +112,12 @@ class Typist:
         if len(found) <= 8:
             return found
         return [*found[:6], f"There are such cells also in {listed(list(self.dropped)[6:])}."]
+
+
+def _text_counts(cells: Cells) -> np.ndarray:
+    if cells.codes is None:
+        return np.zeros(len(cells.texts), int)
+    return np.bincount(cells.codes + 1, minlength=len(cells.texts) + 1)[1:]
 
 
 def _in_order(labels: set[str]) -> list[str]:
