@@ -7,6 +7,7 @@ import os
 import sys
 import time
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -86,20 +87,33 @@ def ours(table: Table, earlier: Table, later: Samples) -> tuple[float, float]:
     return rmse(predict(parse_onnx(trained.content), table)[target].values[later.rows], later), seconds
 
 
+def compare(sets: Iterable[tuple[Table, Case]]) -> None:
+    rows, ratios = [], []
+    for table, case in sets:
+        earlier, fitting, later = split(table, case)
+        peers, (error, seconds) = baselines(fitting, later), ours(table, earlier, later)
+        ratios.append(error / min(peers))
+        rows.append([case.file, len(fitting), case.lags, *peers, error, ratios[-1], seconds])
+    rows.append(["Geometric mean", *[""] * 6, float(np.exp(np.mean(np.log(ratios)))), ""])
+    header = [
+        "Data",
+        "Fitting rows",
+        "Lags",
+        "Ridge",
+        "MLP",
+        "Boosting",
+        "auto",
+        "auto / best",
+        "Training, CPU s",
+    ]
+    show("RMSE on the last 30 %", header, rows)
+
+
 def main() -> None:
     folder = os.environ.get("EDGECTL_REFERENCE_DATA")
     if not folder:
         sys.exit("Set EDGECTL_REFERENCE_DATA to the folder of public data sets.")
-    rows, ratios = [], []
-    for case in CASES:
-        table = read_table(Path(folder) / case.file)
-        earlier, fitting, later = split(table, case)
-        peers, (error, seconds) = baselines(fitting, later), ours(table, earlier, later)
-        ratios.append(error / min(peers))
-        rows.append([case.file, case.lags, *peers, error, ratios[-1], seconds])
-    rows.append(["Geometric mean", *[""] * 5, float(np.exp(np.mean(np.log(ratios)))), ""])
-    header = ["Data", "Lags", "Ridge", "MLP", "Boosting", "auto", "auto / best", "Training, CPU s"]
-    show("RMSE on the last 30 %", header, rows)
+    compare((read_table(Path(folder) / case.file), case) for case in CASES)
 
 
 if __name__ == "__main__":

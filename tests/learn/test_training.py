@@ -11,6 +11,7 @@ from scipy.signal import lfilter
 from edgectl.errors import EdgectlError, InputError
 from edgectl.learn import Preparation, Table, elm, predict, read_table, train
 from edgectl.learn.auto import Auto
+from edgectl.learn.auto.blend import blend_shares
 from edgectl.learn.elm import Elm, ElmFit
 from edgectl.learn.layers import random_layer
 from edgectl.learn.method import Job
@@ -95,10 +96,39 @@ def test_auto_gives_thresholds_to_trees_and_takes_categories():
     x, kind = rng.uniform(0, 10, 500), rng.choice(["oak", "ash", "榆木"], 500)
     table = Table.from_arrays({"x": x, "kind": kind, "y": np.floor(x) % 2 + 3 * (kind == "榆木")})
     trained = train(Auto(), table, target="y", lags=0, test_share=0)
-    assert max(trained.card.details["candidates"], key=lambda each: each["share"])["name"] == "trees"
+    assert sum(each["share"] for each in trained.card.details["candidates"] if "trees" in each["name"]) > 0.5
     assert rmse(trained, table) < 0.2
     unseen = Table.from_arrays({"x": [1.5, 1.5], "kind": ["榆木", "elm"]})
     assert_allclose(results(trained, unseen), [4, np.nan], atol=0.3)
+
+
+@pytest.mark.parametrize(("delay", "lags"), [(2, 2), (0, 0)])
+def test_auto_finds_the_lags_from_a_few_lab_results(delay, lags):
+    u, noise = np.random.default_rng(0).normal(size=(2, 300))
+    y = np.where(np.arange(300) % 10 == 9, np.roll(u, delay) + 0.3 * noise, np.nan)
+    assert train(Auto(trees=False), Table.from_arrays({"u": u, "y": y}), target="y").card.lags == lags
+
+
+def test_auto_does_not_explode_just_beyond_a_few_settings():
+    rng = np.random.default_rng(4)
+    setting = rng.integers(0, 7, 40)
+    y = setting + rng.normal(0, 0.5, 7)[setting] + rng.normal(0, 0.3, 40)
+    trained = train(
+        Auto(trees=False), Table.from_arrays({"x": setting, "y": y}), target="y", lags=0, test_share=0
+    )
+    assert rmse(trained, Table.from_arrays({"x": [-2, 8], "y": [-2, 8]})) < 2
+
+
+def test_a_candidate_that_fails_in_one_block_gets_no_share():
+    errors = np.random.default_rng(0).normal(size=(500, 3)) * [1, 1, 0.7]
+    errors[-100:, 2] += 5
+    assert_allclose(blend_shares(errors), [0.5, 0.5, 0], atol=0.1)
+
+
+def test_the_scoring_rows_have_no_say_in_the_lags_when_lab_results_stop_early():
+    u = np.random.default_rng(0).normal(size=600)
+    y = np.r_[np.roll(u, 2)[:240], 30 * u[400:460], np.full(300, np.nan)]
+    assert train(Auto(trees=False), Table.from_arrays({"u": u, "y": y}), target="y").card.lags == 2
 
 
 def test_auto_follows_a_drifting_level():

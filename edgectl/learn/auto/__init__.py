@@ -39,7 +39,10 @@ class Auto(PredictorMethod):
     """Where the errors drift over time, lean the model's level towards the latest rows."""
 
     def default_lags(self, table: Table, job: Job) -> int:
-        earlier = table.split(job.test_share)[0]
+        # The last rows that have the target score the model, and may lie well before the end of the file.
+        known = np.flatnonzero(np.isfinite(table[job.targets[0]].values))
+        scoring = known[round(len(known) * (1 - job.test_share)) :]
+        earlier = table.take(slice(scoring[0])) if len(scoring) else table
         return useful_lags(Preparation().clean(earlier, job.inputs + job.targets), job)
 
     def fit(self, samples: Samples, job: Job) -> "AutoFit":
@@ -67,7 +70,7 @@ class AutoFit(Fit):
         super().__init__(problem.samples)
         self.terms = self.layout.terms()
         held_out = np.column_stack([candidate.held_out for candidate in candidates])
-        shares, spread = blend_shares(problem, held_out), float(problem.scale.spread[0])
+        shares, spread = blend_shares(held_out - problem.y[:, None]), float(problem.scale.spread[0])
         self.level = spread * recent_level(problem.y - held_out @ shares) if recent else 0.0
         self.candidates = [
             {

@@ -3,9 +3,10 @@
 import numpy as np
 from scipy.optimize import nnls
 
-from edgectl.learn.auto.problem import Problem
 from edgectl.learn.table import Floats
 
+# How fast a share falls with the squared error: 20 % more leaves about a third of it.
+SHARPNESS = 6
 # A smaller share is not worth its time in every cycle.
 LEAST_SHARE = 0.04
 # The latest errors, over about this share of the record, are expected to last in part.
@@ -13,20 +14,16 @@ RECENT_SHARE, LASTING = 0.15, 0.6
 STRETCHES = 10
 
 
-def blend_shares(problem: Problem, held_out: Floats) -> Floats:
-    """Each block of time has one vote, so that one upset cannot decide. The shares sum to one."""
-    errors = held_out - problem.y[:, None]
-    shares = np.mean([_shares(errors[block]) for block in problem.blocks], axis=0)
-    shares[shares < LEAST_SHARE] = 0
-    return shares / shares.sum()
+def blend_shares(errors: Floats) -> Floats:
+    """The mix with the least error, held towards an even one among the candidates near the best.
 
-
-def _shares(errors: Floats) -> Floats:
-    """The mix with the least error, held towards an even one among the candidates near the best."""
+    `errors` is [rows, candidates], over all blocks: a candidate that fails badly in one can do so again.
+    """
     products = errors.T @ errors + 1e-30 * np.eye(errors.shape[1])
     products /= products.diagonal().min()
-    root = np.linalg.cholesky(products + np.diag(np.minimum(products.diagonal(), 1e20) ** 3))
+    root = np.linalg.cholesky(products + np.diag(np.minimum(products.diagonal(), 1e20) ** SHARPNESS))
     shares = nnls(root.T, np.linalg.solve(root, np.ones(len(root))))[0]
+    shares[shares < LEAST_SHARE * shares.sum()] = 0
     return shares / shares.sum()
 
 

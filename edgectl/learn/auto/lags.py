@@ -11,10 +11,12 @@ from edgectl.learn.table import Floats, Table
 
 LADDER = (0, 2, 5, 10, 20, 40, 80, 160, 320)
 WIDEST_WINDOW = 2000
-FEWEST_ROWS = 50
+FEWEST_ROWS = 20
 # Each lag costs rows after every gap, and time before the first result. In squared error, lags must save a
 # tenth, and the fewest are taken that come near the best.
 WORTH_ANY, NEAR_BEST = 0.9, 1.03
+# On a few lab results, some number of lags saves a tenth by luck. There they must save half.
+FEW_ROWS, WORTH_ANY_ON_FEW = 50, 0.5
 
 
 def useful_lags(table: Table, job: Job) -> int:
@@ -43,7 +45,8 @@ def useful_lags(table: Table, job: Job) -> int:
         job.progress("Trying lags", len(errors) / len(ladder))
         errors[lags] = _validation_error(samples.narrowed(lags=lags))
     best = min(errors.values())
-    if best > WORTH_ANY * errors[0] or errors[0] < 1e-8:
+    worth = WORTH_ANY_ON_FEW if len(samples) < FEW_ROWS else WORTH_ANY
+    if best > worth * errors[0] or errors[0] < 1e-8:
         return 0
     return next(lags for lags, error in errors.items() if error <= NEAR_BEST * best)
 

@@ -7,7 +7,7 @@ from edgectl.learn.auto.view import View
 from edgectl.learn.backpropagation import Perceptron
 from edgectl.learn.layers import random_layer
 from edgectl.learn.network import Network, summed
-from edgectl.learn.ridge import Moments
+from edgectl.learn.ridge import PENALTIES, Moments
 from edgectl.learn.table import Floats
 
 ELM_UNITS, ELM_SPREADS = 200, (0.4, 1.0)
@@ -31,7 +31,11 @@ def _elm(problem: Problem, view: View, spread: float, rng: np.random.Generator) 
     regressors = np.hstack([z, layer(z)])
     moments = Moments.of(lambda rows: rows, regressors, problem.y[:, None])
     paths = moments.paths()
-    weights = paths[:, moments.path_errors(paths).argmin()]
+    errors = moments.path_errors(paths)
+    # A penalty below the noise per row allows weights larger than the target's whole spread. Such
+    # weights cancel among the rows that were seen, so validation may like them, and explode just beyond.
+    plausible = min(errors.min() / len(z), PENALTIES[-1]) <= PENALTIES
+    weights = paths[:, np.where(plausible, errors, np.inf).argmin()]
     last, count = weights[-1], z.shape[1]
     network = Network(last[:count], last[-1], (layer,), last[count:-1])
     return Candidate("elm", network.after(view.to_smoothed), problem.held_out(regressors, weights[..., 0]))
