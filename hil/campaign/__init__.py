@@ -20,6 +20,6 @@ from hil.campaign.results import Results, run_campaign
 from hil.campaign.tuning import Tuned, optimise, tune
 
 __all__ = [
-    *("TUNING_SEED", "Campaign", "Knob", "Metric", "Outcome", "Results", "Trace", "Tuned"),
-    *("as_overrides", "config_knobs", "find_campaign", "optimise", "run_campaign", "tune"),
-]
+    "TUNING_SEED", "Campaign", "Knob", "Metric", "Outcome", "Results", "Trace", "Tuned",
+    "as_overrides", "config_knobs", "find_campaign", "optimise", "run_campaign", "tune",
+]  # fmt: skip

@@ -35,7 +35,7 @@ class Trace(NamedTuple):
 
 @dataclass
 class Outcome:
-    """One run. A metric that is NaN or left out does not apply to it. Traces are keyed by their plot's title."""
+    """One run. A metric that is NaN or left out does not apply to it. Traces are keyed by title."""
 
     metrics: dict[str, float]
     traces: dict[str, Trace] = field(default_factory=dict)

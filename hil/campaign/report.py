@@ -28,8 +28,8 @@ def build_report(results: Results, plant: str) -> Page:
     campaign.add_to_report(page, results)
     page.section("Method")
     page.note(
-        "Every strategy meets the same seeded disturbances. Intervals are 95 % percentile bootstrap intervals "
-        "over the runs, paired by seed for ratios. With fewer than about ten runs they are too narrow."
+        "Every strategy meets the same seeded disturbances. Intervals are 95 % percentile bootstrap "
+        "intervals over the runs, paired by seed for ratios. Below about ten runs they are too narrow."
     )
     for note in campaign.notes:
         page.note(note)

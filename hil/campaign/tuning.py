@@ -1,4 +1,4 @@
-"""Tune settings by CMA-ES, which needs no gradient and copes with a rough cost. It needs the `train` extra."""
+"""Tune settings by CMA-ES, which needs no gradient and copes with a rough cost."""
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import cycle, islice

@@ -25,7 +25,7 @@ PAN_OUTPUTS = (
 TANK_OUTPUTS = ("tank_level", "tank_brix")
 OUTPUTS, DISTURBANCES = (*PAN_OUTPUTS, *TANK_OUTPUTS), ("supply_pressure",)
 LAGS = 8
-# Chosen by how well the pan is then controlled. The search goes by forecasts, and its choice moves valves more.
+# Chosen by how well the pan is then controlled. The search's own choice moves the valves more.
 PENALTIES = (0.003, 0.01, 0.1)
 # What a pan boiler knows without any data.
 GAINS = {
@@ -74,7 +74,7 @@ def build_soft_sensors(folder: Path) -> None:
 
 
 def build_dynamics(history: Table, layers: tuple[int, ...], path: Path) -> None:
-    options = {"valves": VALVES, "control_period": "1min", "gains": GAINS}
+    options: dict[str, object] = {"valves": VALVES, "control_period": "1min", "gains": GAINS}
     options |= {"layers": layers, "penalties": PENALTIES}
     train(Dynamics.model_validate(options), history, target=OUTPUTS, inputs=DISTURBANCES, lags=LAGS).save(
         path

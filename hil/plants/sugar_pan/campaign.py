@@ -53,9 +53,9 @@ class PanCampaign(Campaign):
         "sensor_faults": "Six sensor faults strike in turn while the grain grows.",
     }
     notes = (
-        "IAE and valve travel count while the grain grows, since the other phases are the same sequence for all. "
-        "Volume IAE is the distance from the Brix-against-volume curve along its other axis.",
-        "Every strategy was tuned by CMA-ES for the same cost on other seeds, and none is retuned for a case.",
+        "IAE and valve travel count while the grain grows, since loops run the other phases for all. "
+        "Volume IAE is the distance from the Brix curve along its volume axis.",
+        "Every strategy was tuned by CMA-ES for one cost on other seeds, and none is retuned for a case.",
         "The colour model and the manual boiler are assumptions, and were not fitted to a real pan.",
     )
 

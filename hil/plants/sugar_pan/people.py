@@ -18,7 +18,7 @@ DRINK_S = 180.0
 
 
 class WatchedPan(SugarPan):
-    """Its boiler takes a tripped valve back after two minutes, so that a trip costs time and not the strike."""
+    """Its boiler takes a tripped valve back after two minutes, so a trip costs time, not the strike."""
 
     def start(self) -> None:
         super().start()

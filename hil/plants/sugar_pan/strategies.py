@@ -75,6 +75,7 @@ CONVENTIONAL_KNOBS = _under(
         "steam_loop.min_move": (1, 6),
         "smooth_error.time": (8, 150),
         "smooth_steam.time": (5, 120),
+        "feed_loop.setpoint": (-0.04, 0.04),
         "feed_loop.gain": (10, 100),
         "feed_loop.integral_time": (120, 2400),
         "feed_loop.feedforward#1": (0, 50),
@@ -98,6 +99,7 @@ LEARNED_KNOBS = _under(
     {
         "horizon": (300, 900),
         "offset_time": (180, 1800),
+        "controlled.brix.setpoint": (-0.04, 0.04),
         "controlled.brix.tolerance": (0.02, 0.12),
         "controlled.grain.low": (0.02, 0.08),
         "controlled.grain.tolerance": (0.004, 0.05),

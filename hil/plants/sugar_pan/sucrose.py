@@ -85,7 +85,7 @@ def viscosity_mpa_s(brix: float, purity: float, temperature_c: float) -> float:
 
 @njit(cache=True)
 def growth_um_h(saturation: float, non_sugars: float, temperature_c: float) -> float:
-    """The Wright-White law, at that supersaturation and non-sugars per water. Negative where crystals dissolve."""
+    """The Wright-White law, for those non-sugars per water. Negative where crystals dissolve."""
     energy_j_mol = 62860.0 - 840.0 * (temperature_c - 60.0)
     arrhenius = energy_j_mol / GAS_CONSTANT * (1.0 / 333.15 - 1.0 / (KELVIN + temperature_c))
     slope = GROWTH_FACTOR * 7418.0 * exp(arrhenius - 1.75 * non_sugars)
