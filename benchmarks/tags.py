@@ -4,9 +4,9 @@ from benchmarks import PEERS
 from benchmarks.rig.contenders import commands, compare, workplace
 from benchmarks.rig.devices import devices
 from benchmarks.rig.job import write_job
-from benchmarks.rig.plain import TAGS_PER_READ
 from benchmarks.table import show
 
+TAGS_PER_READ = 61  # The most that modpoll takes.
 MODPOLL = PEERS / "modpoll/bin/modpoll"
 
 

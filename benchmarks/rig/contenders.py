@@ -46,11 +46,12 @@ def running(command, devices=None):
     """The process, once it has made its first read."""
     if devices:
         devices.take()
+    deadline_s = time.monotonic() + 60
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         try:
             while devices and not devices.take()[0]:
-                if process.poll() is not None:
-                    sys.exit(f"{command} ended with status {process.returncode}")
+                if process.poll() is not None or time.monotonic() > deadline_s:
+                    sys.exit(f"{command} never read its device")
                 time.sleep(0.02)
             yield process
         finally:
