@@ -3,6 +3,7 @@
 python tests/install/walk.py [PYTHON] [--git]. As root it runs the commands as `nobody`.
 """
 
+import json
 import os
 import re
 import subprocess
@@ -49,9 +50,7 @@ class Shell:
 
     @contextmanager
     def running(self, line):
-        with subprocess.Popen(
-            ["edgectl", *line.split()], stdout=subprocess.DEVNULL, **self.options
-        ) as process:
+        with subprocess.Popen(["edgectl", *line.split()], stdout=subprocess.PIPE, **self.options) as process:
             try:
                 yield process
             finally:
@@ -65,15 +64,16 @@ def walk(shell):
         shell.run(f"init {plant} {plant}")
         shell.run(f"check {plant}/{plant}.toml")
     shell.run("hil run")
-    config = "sugar_pan/sugar_pan.toml"
-    with shell.running("hil serve sugar_pan"), shell.running(f"run {config}") as daemon:
-        while not re.search(r"\n  brix +\S+ +good", shell.run(f"status {config} --signals", None)):
-            assert daemon.poll() is None
-            time.sleep(2)
-        daemon.terminate()
-        assert daemon.wait(30) == 0
-    shell.run(f"export {config} -o history.csv")
-    shell.run(f"replay {config}")
+    with shell.running("hil serve sugar_pan --free-ports --json") as bench:
+        config = json.loads(bench.stdout.readline())["config"]
+        with shell.running(f"run {config}") as daemon:
+            while not re.search(r"\n  brix +\S+ +good", shell.run(f"status {config} --signals", None)):
+                assert daemon.poll() is None
+                time.sleep(2)
+            daemon.terminate()
+            assert daemon.wait(30) == 0
+        shell.run(f"export {config} -o history.csv")
+        shell.run(f"replay {config}")
     for line, extra in [("inspect history.csv", "train"), ("console --broker mqtt://127.0.0.1:1", "console")]:
         said = shell.run(line, 2)
         assert f"'{extra}' extra" in said and said.count("\n") == 1, said
