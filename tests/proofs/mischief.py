@@ -123,6 +123,9 @@ class Mischief:
         design, choose = self.simulation.design, self.random.choice
         place = self.random.randrange(len(design.valves))
         valve = design.valves[place]
+        watch = self.simulation.watches[place]
+        # While its shadow is not on disk yet, a move and then a crash would rightly have the start refused.
+        unsettled = watch.mode == "shadow" and any(state[0] != "shadow" for state in watch.on_disk)
         changed = choose(
             [
                 design,
@@ -131,7 +134,7 @@ class Mischief:
                 replace(design, label=choose(["one", "other"])),
                 design.with_valve(place, low=choose([0.0, 5.0, 20.0]), high=choose([80.0, 95.0, 100.0])),
                 design.with_valve(place, max_rate=valve.max_rate and choose([100.0, 200.0, 400.0])),
-                design.with_valve(place, address=valve.address ^ 4),
+                design if unsettled else design.with_valve(place, address=valve.address ^ 4),
                 design.with_valve(place, permit=None if valve.permit else "remote"),
                 replace(design, valves=design.valves[::-1]),
                 None,

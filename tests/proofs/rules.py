@@ -84,7 +84,9 @@ class Watch:
     def reloaded(self, valve):
         self.valve = valve
         if valve.permit is None and not self.permitted:
+            standing = self.may_trip  # A fault does not begin anew because the permit's key has gone.
             self._take_permit(True)
+            self.may_trip = standing
             self.on_disk.add(self._durable())
         if self.must_trip.since_s is None:
             self.grace_until_s = None
@@ -108,6 +110,7 @@ class Watch:
         if self.mode == "shadow" or not permitted:
             self._require(isnan(seen.demand), "nothing is written in shadow or without a permit")
             self._require(seen.mode == self.mode, "a mode changes only for a reason")
+            self.may_trip.run(self._has_fault(seen, "auto") or isnan(self.readback), seen.time_s)
             self.counts["cycles unarmed"] += 1
         elif closing:
             self._check_mode(seen)
