@@ -203,6 +203,10 @@ class Sequence(Block):
 
     def _go(self, target: str, reason: str, *, fault: bool = False) -> None:
         if target == "next":
+            # The following phase in the file may belong to another recipe, so the phase's own `next` rules.
+            target = self.phases[self.phase_name].settings.next
+            fault = fault or target == "abort"
+        if target == "next":
             following = self.settings.phases[self.phases[self.phase_name].number :]
             target = following[0].name if following else "end"
         self.met_s, self.blind_s = nan, 0.0

@@ -154,3 +154,12 @@ def test_a_value_follows_another_block_in_the_same_cycle():
 def test_wrong_settings_are_refused(phases, complaint):
     with pytest.raises(ConfigError, match=complaint):
         rig(sequence(*phases))
+
+
+@pytest.mark.parametrize(
+    "way_out", [{"timeout": "2s", "on_timeout": "next"}, {"branches": [{"when": "a == 0", "to": "next"}]}]
+)
+def test_next_after_a_timeout_or_a_branch_is_the_phases_own_next(way_out):
+    one = started(FILL | {"next": "end"} | way_out, HEAT)
+    assert trace(one, "batch.heat", 4) == [0] * 4
+    assert state(one) == "complete"
