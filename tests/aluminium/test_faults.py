@@ -31,6 +31,15 @@ def test_a_frozen_voltage_cannot_lift_the_anodes_out_of_the_bath(setpoint):
     assert any(event.kind == "alarm" and event.name == "pot.stopped" for _, event in run.events)
 
 
+def test_a_frozen_voltage_cannot_sink_the_anodes():
+    bench = cell_with("freeze", "voltage")
+    before_cm = bench.plant.truth["gap"]
+    bench.panel.set("voltage_setpoint", 4.0)
+    run = bench.run(12 * 3600, ["plant.gap", "pot.running"])
+    assert before_cm - run["plant.gap"].min() < 1.5
+    assert not run["pot.running"][-1]
+
+
 def test_a_real_rise_of_the_setpoint_is_followed_without_a_hold():
     bench = VirtualBench(AluminiumCell(1, upsets=0))
     bench.panel.set("voltage_setpoint", 4.25)
