@@ -15,6 +15,7 @@ JUDGEMENT_ERROR_BRIX = 0.5
 LOOK_EVERY_S = (300.0, 600.0)
 VISIBLE_FALSE_GRAIN_PERCENT = 0.1
 DRINK_S = 180.0
+YOUNG_FALSE_GRAIN_UM = 100.0
 
 
 class WatchedPan(SugarPan):
@@ -40,7 +41,7 @@ class WatchedPan(SugarPan):
 class HandBoiledPan(WatchedPan):
     """Its boiler draws a sample every 5 to 10 minutes, judges its Brix and resets the feed valve.
 
-    False grain in the sample gets a drink of hot water. The pressure and tank loops stay in automatic.
+    False grain in the sample gets one drink of hot water. The pressure and tank loops stay in automatic.
     """
 
     class Options(SugarPan.Options):
@@ -58,6 +59,7 @@ class HandBoiledPan(WatchedPan):
         self._chance = self.random("boiler")
         self._look_s = self._drink_ends_s = inf
         self._usual = self.options.opening
+        self._drunk = False
 
     def operate(self, panel: Panel) -> None:
         super().operate(panel)
@@ -81,7 +83,9 @@ class HandBoiledPan(WatchedPan):
         opening = self._usual + correction - options.easing * (truth["volume"] - 17.0)
         panel.set("feed_valve", float(min(max(round(opening), 0), 100)))
         self._usual += options.habit * correction
-        # Only young false grain can be washed out, and a boiler knows that.
-        if truth["false_grain"] > VISIBLE_FALSE_GRAIN_PERCENT and truth["false_grain_size"] < 100.0:
+        # Only young false grain can be washed out, and if one drink fails more would only thin the strike.
+        seen = truth["false_grain"] > VISIBLE_FALSE_GRAIN_PERCENT
+        if seen and truth["false_grain_size"] < YOUNG_FALSE_GRAIN_UM and not self._drunk:
+            self._drunk = True
             panel.set("water_drink", 100.0)
             self._drink_ends_s = self.time_s + DRINK_S
