@@ -152,7 +152,9 @@ def _show_results(results: "Results") -> None:
     def cell(name: str, metric: str) -> str:
         mean, ratio = results.mean(name, metric).value, results.ratio(name, metric).value
         text = "–" if isnan(mean) else f"{mean:,.0f}" if abs(mean) >= 1000 else f"{mean:.4g}"
-        return text if name == results.baseline or isnan(ratio) else f"{text} ({ratio:.2f})"
+        if name == results.baseline or isnan(ratio):
+            return text
+        return f"{text} (>99)" if ratio > 99 else f"{text} ({ratio:.2f})"
 
     campaign = results.campaign
     columns = (Column(name, justify="right", overflow="fold") for name in results.outcomes)

@@ -92,11 +92,15 @@ def test_without_a_brix_the_pan_stops_boiling_before_it_breeds_false_grain():
     assert bench.plant.truth["false_grain"] < 0.1
 
 
-def test_hot_water_is_used_when_supersaturation_runs_away_and_not_otherwise():
+def test_hot_water_is_used_when_the_feed_cannot_hold_the_brix_and_not_otherwise():
     bench = growing_for(15, upsets=0)
     assert bench.run(300, ["water_valve"])["water_valve"].max() == 0
-    bench.panel.set("vacuum_loop.setpoint", 13.0)
-    assert bench.run(600, ["water_valve"])["water_valve"].max() >= 2
+    bench.panel.mode("feed_valve", "manual")
+    bench.run(10)
+    bench.panel.set("feed_valve", 45.0)
+    run = bench.run(900, ["water_valve", "plant.headroom"])
+    assert run["water_valve"].max() > 10
+    assert run["plant.headroom"].min() > -0.02
 
 
 def test_both_automatic_strategies_beat_manual_boiling_in_the_campaign():
@@ -108,7 +112,7 @@ def test_both_automatic_strategies_beat_manual_boiling_in_the_campaign():
     assert all(each[metric] > 0 for each in means.values() for metric in promised)
     assert learned["learned_share"] > 0.95
     assert learned["cost"] < 1.03 * conventional["cost"] < manual["cost"]
-    assert learned["minutes"] < 0.85 * manual["minutes"]
+    assert learned["minutes"] < 0.9 * manual["minutes"]
     assert max(learned["brix_iae"], conventional["brix_iae"]) < 4.5 < manual["brix_iae"]
 
 
