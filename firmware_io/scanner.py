@@ -1,6 +1,6 @@
 """All field I/O of one controller, on the caller's thread."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import isfinite, isnan
 from time import monotonic
 from typing import Any
@@ -60,7 +60,7 @@ class Scanner:
         self._poller.awaited.clear()
         self._warmed_at = now
 
-    def scan(self, deadline: float, stamp_s: float) -> None:
+    def scan(self, deadline: float, stamp_s: float, meanwhile: Callable[[], None] | None = None) -> None:
         """Ask every link for what is due, and wait for those that usually answer by the deadline."""
         poller = self._poller
         awaited = poller.awaited
@@ -73,6 +73,8 @@ class Scanner:
         if awaited:
             # This runs while the devices are at work, and leaves the caches warm for when they answer.
             self._publish(stamp_s)
+            if meanwhile:
+                meanwhile()
         else:
             poller.serve(now, now)
         while awaited:

@@ -1,6 +1,7 @@
 """Runs an ONNX model on signals: a soft sensor, a classifier, or a model from any other tool."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from math import floor, inf, nan
 from typing import Any, Literal
 
@@ -173,6 +174,13 @@ class Onnx(Block):
             return None
 
         return step
+        if self.is_plain and not self.when and self.predictor.is_small:
+            self.rehearse = self._run_again
+
+    def _run_again(self) -> None:
+        """From cold caches onnxruntime takes five times as long, whichever model it is given."""
+        with suppress(Exception):  # `step` reports a model that fails.
+            self.predictor.binding.execute()
 
     def step(self, tick: Tick) -> None:
         table = self.table

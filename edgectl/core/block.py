@@ -1,5 +1,6 @@
 """What a block is: the base class of the shipped kinds and of users' own."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import floor, inf
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -55,6 +56,10 @@ class Block:
     warm_up_s = 0.0
     # Set it to False in `prepare` if `feed_back` has nothing to pass on, and it will not be called.
     feeds_back = True
+
+    # Something with no effect that draws this block's code into the processor's caches. The daemon calls one
+    # block's while it waits for the devices.
+    rehearse: Callable[[], None] | None = None
 
     def __init__(self, settings: Any, wiring: "Wiring") -> None:
         self.table = wiring.table

@@ -23,6 +23,8 @@ class Schedule:
         steps = [(name, assembly.blocks[name].step) for name in assembly.order]
         self.before_write: Steps = [step for step in steps if step[0] in urgent]
         self.after_write: Steps = [step for step in steps if step[0] not in urgent]
+        rehearsals = (assembly.blocks[name].rehearse for name, _ in self.before_write)
+        self.rehearse = next(filter(None, rehearsals), None)
         self.feedbacks = self._plan_feedback(assembly, urgent)
         self.failed: dict[str, bool] = {}  # The blocks in alarm, and whether each raised in this cycle.
 

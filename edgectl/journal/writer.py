@@ -27,8 +27,8 @@ from edgectl.journal.store import NoRoomError, is_damage, set_aside
 if TYPE_CHECKING:
     from edgectl.core.controller import Controller
 
-FLUSH_EVERY_S = 0.4  # `record` starts a flush after this, so that it falls in the cycle's slack.
-FLUSH_LATEST_S = 0.6  # The thread starts one by itself after this.
+FLUSH_EVERY_S = 0.55  # `record` starts a flush after this, so that it falls in the cycle's slack.
+FLUSH_LATEST_S = 0.7  # The thread starts one by itself after this.
 FLUSH_EVERY_BYTES = 4 << 20
 RETRY_AFTER_S = 1.0
 QUEUE_BYTES = 32 << 20

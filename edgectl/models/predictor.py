@@ -13,12 +13,15 @@ from edgectl.models.card import ModelError, Variable
 from edgectl.models.session import card_in, open_session
 from edgectl.models.window import MAX_MISSED
 
+SMALL_MODEL_BYTES = 32 * 1024
+
 
 class Predictor:
     """`inputs` and `outputs` name each number, from the card or else from the model's own tensors."""
 
     def __init__(self, content: bytes, input_count: int | None = None) -> None:
         self.session = open_session(content)
+        self.is_small = len(content) < SMALL_MODEL_BYTES
         self.card = card_in(self.session)
         self.binding = binding = Binding(self.session, input_count)
         self.tensor_names = {

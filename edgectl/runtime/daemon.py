@@ -114,7 +114,7 @@ class Daemon:
         frame.events = self._take_events() if self.events else ()
         began_s = clock.begin_cycle(frame)
 
-        scanner.scan(clock.read_deadline_s, frame.time_s)
+        scanner.scan(clock.read_deadline_s, frame.time_s, controller.schedule.rehearse)
         status = scanner.output_status
         frame.output_status = (
             self.keeper.marked(status) if frame.commands or self.keeper.withholds else status

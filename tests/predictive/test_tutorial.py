@@ -43,7 +43,7 @@ class VirtualDaemon(Daemon):
         bench, frame = self.bench, self.bench.frame
         scanner = Mock(["warm_up", "close"], **{key: getattr(frame, key) for key in frame.__slots__[:4]})
 
-        def scan(deadline, stamp_s):
+        def scan(deadline, stamp_s, meanwhile):
             if self.result:
                 bench.field.write(self.result)
                 bench.process.step()

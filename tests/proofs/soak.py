@@ -115,7 +115,9 @@ class Soak:
 
     def run_until(self, cycle):
         actions = [self.fail_device, self.fail_sensor, self.operate, self.flip_broker, self.reload]
-        while self.cycle < cycle:
+        # On a quick machine a short run's cycles could pass before any fault.
+        enough_faults = self.counts["device faults"] + 2
+        while self.cycle < cycle or self.counts["device faults"] < enough_faults:
             self.step()
             if self.random.random() < 0.3:
                 self.random.choices(actions, [8, 4, 10, 1, 1])[0]()

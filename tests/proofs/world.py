@@ -102,7 +102,7 @@ class VirtualScanner:
         self.demands, self.armed = [nan] * len(outputs), bytes(len(outputs))
         self.unsent = False
 
-    def scan(self, deadline_s, stamp_s):
+    def scan(self, deadline_s, stamp_s, meanwhile=None):
         world, readings = self.world, self.world.readings()
         answering = {device: self._answers(device) for device in "ab"}
         for place, name in enumerate(self.inputs):
