@@ -1,7 +1,7 @@
 """CPU to poll and publish 1,000 tags, beside the plain script and modpoll. edgectl also journals them."""
 
 from benchmarks import PEERS
-from benchmarks.rig.contenders import commands, compare, workplace
+from benchmarks.rig.contenders import EDGECTL, commands, compare, workplace
 from benchmarks.rig.devices import devices
 from benchmarks.rig.job import write_job
 from benchmarks.table import show
@@ -39,7 +39,9 @@ def main():
             contenders = commands(folder) | {
                 "modpoll": modpoll(folder, tags, cycle_s, *field.ports, broker.port)
             }
-            del contenders["I/O alone"]
+            text = (folder / "job.toml").read_text().replace("[devices.d0]", "[devices.d0]\nmax_pending = 16")
+            (folder / "pipelined.toml").write_text(text)
+            contenders["edgectl, max_pending = 16"] = [EDGECTL, "run", folder / "pipelined.toml"]
             figures = compare(contenders, field, duration_s, rounds=2)
         ours = figures["edgectl"].cpu_us
         rows += [

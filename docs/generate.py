@@ -124,7 +124,9 @@ def pages() -> dict[str, str]:
         ],
         "commands.md": [
             f"# Commands\n\n{NOTE} Exit status: 0 done, 1 it ran and failed, 2 wrong usage, config or file.",
-            *commands(main, click.Context(main, info_name="edgectl", terminal_width=100)),
+            *commands(
+                main, click.Context(main, info_name="edgectl", terminal_width=100, **main.context_settings)
+            ),
         ],
     }
     return {name: "\n\n".join(sections) + "\n" for name, sections in parts.items()}

@@ -13,16 +13,22 @@ def main(folder):
     links = [socket.create_connection(("127.0.0.1", port)) for port in job["ports"]]
     for link in links:
         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    read = struct.pack(">HHHBBHH", 1, 0, 6, 1, 4, 0, 2 * job["tags"])
+    registers = 2 * job["tags"]
+    reads = [
+        struct.pack(">HHHBBHH", 1, 0, 6, 1, 4, at, min(124, registers - at))
+        for at in range(0, registers, 124)
+    ]
     write = struct.pack(">HHHBBHHB8x", 2, 0, 15, 1, 16, 100, 4, 8)
     due_s = time.monotonic()
     while True:
-        for link in links:
-            link.send(read)
-        for link in links:
-            link.recv(300)
-        links[0].send(write)
-        links[0].recv(300)
+        for read in reads:
+            for link in links:
+                link.send(read)
+            for link in links:
+                link.recv(300)
+        if job["controls"]:
+            links[0].send(write)
+            links[0].recv(300)
         due_s = max(due_s + job["cycle_s"], time.monotonic())
         time.sleep(max(due_s - time.monotonic(), 0))
 

@@ -14,7 +14,7 @@ from paho.mqtt.client import Client, MQTTMessage, MQTTMessageInfo
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from edgectl.telemetry.background import in_thread
-from edgectl.telemetry.dialler import Dialler, Will, hang_up, readable
+from edgectl.telemetry.dialler import Dialler, Will, hang_up, read_one_packet, readable
 
 STALLED_AFTER_S = 2.0
 FIRST_RETRY_S, LAST_RETRY_S = 0.25, 4.0
@@ -84,7 +84,7 @@ class Connection:
         client = self.client
         if not (client and client.socket() and readable(client, within_s)):
             return False
-        client.loop_read()
+        read_one_packet(client)
         self._heard_s = monotonic()
         while self.unanswered and client.socket() and self._is_answered(self.unanswered[0][0]):
             if then := self.unanswered.popleft()[1]:

@@ -81,6 +81,12 @@ def socket_of(client: Client) -> Any:
     return client.socket()
 
 
+def read_one_packet(client: Client) -> None:
+    """`loop_read` takes as many packets as there are messages in flight, which in a flood outlasts a cycle."""
+    if (outcome := client._packet_read()) > 0:
+        client._loop_rc_handle(outcome)
+
+
 def readable(client: Client, within_s: float = 0.0) -> bool:
     link = socket_of(client)
     # TLS may hold bytes that the kernel has already handed over.

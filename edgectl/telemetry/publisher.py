@@ -26,6 +26,7 @@ FORMAT_VERSION = 1
 BUSY_EVERY_S, IDLE_EVERY_S = 0.003, 0.05
 # A wake-up costs more than the work, so with nothing to do only a long cycle is interrupted for it.
 WAKE_AFTER_S = 0.2
+LEAST_SLACK_S = 0.0007  # With less, work waits for the next cycle's slack, but not for ever.
 SAVE_EVERY_S = 5.0
 CLOSE_WITHIN_S = 1.0
 
@@ -85,7 +86,7 @@ class Publisher:
     def record(self, frame: Frame, result: Result) -> None:
         self._cycle = cycle = frame.cycle
         if result.events:
-            self._work_due_s = 0.0
+            self._work_due_s = min(self._work_due_s, monotonic())
             for feed in self._feeds.values():
                 feed.add_events(frame.wall_s, result.events)
         if is_due(cycle, frame.time_s, (frame.missed_cycles + 1) * self._cycle_s, self._every_s):
@@ -100,6 +101,8 @@ class Publisher:
         """Use the time before the next cycle, and return when to be called again."""
         if (now_s := monotonic()) < self._work_due_s:
             return self._wake_s
+        if now_s > due_s - LEAST_SLACK_S and now_s < self._work_due_s + IDLE_EVERY_S:
+            return due_s
         busy = False
         for feed in self._feeds.values():
             try:
