@@ -12,6 +12,8 @@ from edgectl.core.settable import Parameter
 if TYPE_CHECKING:
     from edgectl.core.controller import Controller
 
+PLAIN_TYPES = frozenset((float, int, bool, str, type(None)))
+
 
 def durable(controller: "Controller") -> dict[str, Any]:
     """The part of a snapshot that safety needs on disk at once: modes, trips and settings."""
@@ -67,10 +69,12 @@ def restore(controller: "Controller", saved: dict[str, Any]) -> None:
 
 
 def _copied(value: Any) -> Any:
+    if type(value) in PLAIN_TYPES:
+        return value
     if isinstance(value, np.ndarray):
         return value.copy()
-    if isinstance(value, list | tuple):
-        return [_copied(item) for item in value]
+    if isinstance(value, (list, tuple)):
+        return [item if type(item) in PLAIN_TYPES else _copied(item) for item in value]
     if isinstance(value, dict):
         return {key: _copied(item) for key, item in value.items()}
     return value.item() if isinstance(value, np.generic) else value
