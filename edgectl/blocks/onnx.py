@@ -146,6 +146,8 @@ class Onnx(Block):
         self.pick, self.predict = self.inputs.pick, self.predictor.step
         self.is_plain = not (self.period_s or self.inputs.codes or self.settings.out_of_range == "bad")
         self.has_extras = bool(self.others or self.lab)
+        if self.is_plain and not self.when and self.predictor.is_small:
+            self.rehearse = self._run_again
         if self.is_plain and not (self.has_extras or self.when):
             self.step = self._shortcut()  # type: ignore[method-assign, assignment]
 
@@ -174,8 +176,6 @@ class Onnx(Block):
             return None
 
         return step
-        if self.is_plain and not self.when and self.predictor.is_small:
-            self.rehearse = self._run_again
 
     def _run_again(self) -> None:
         """From cold caches onnxruntime takes five times as long, whichever model it is given."""
