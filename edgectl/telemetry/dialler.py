@@ -82,7 +82,7 @@ def socket_of(client: Client) -> Any:
 
 
 def read_one_packet(client: Client) -> None:
-    """`loop_read` takes as many packets as there are messages in flight, which in a flood outlasts a cycle."""
+    """`loop_read` takes a packet for each message in flight, which in a flood outlasts a cycle."""
     if (outcome := client._packet_read()) > 0:
         client._loop_rc_handle(outcome)
 
