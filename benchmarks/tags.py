@@ -17,18 +17,9 @@ def modpoll(folder, tags, cycle_s, port, broker_port):
             lines.append(f"poll,input_register,{2 * tag},{2 * min(TAGS_PER_READ, tags - tag)},BE_BE")
         lines.append(f"ref,t{tag},{2 * tag},float32,r")
     (folder / "modpoll.csv").write_text("\n".join(lines))
-    options = f"--mqtt-version 5.0 --tcp 127.0.0.1 --tcp-port {port} --mqtt-host 127.0.0.1 --mqtt-port {broker_port}"
-    return [
-        MODPOLL,
-        "-f",
-        folder / "modpoll.csv",
-        "-d",
-        "-r",
-        str(cycle_s),
-        "--interval",
-        "0",
-        *options.split(),
-    ]
+    device = f"-d -r {cycle_s} --interval 0 --tcp 127.0.0.1 --tcp-port {port}"
+    broker = f"--mqtt-version 5.0 --mqtt-host 127.0.0.1 --mqtt-port {broker_port}"
+    return [MODPOLL, "-f", folder / "modpoll.csv", *device.split(), *broker.split()]
 
 
 def main():
