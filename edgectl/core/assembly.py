@@ -49,8 +49,8 @@ class Assembly:
         self._check_interlock_signals()
         if self.problems:
             raise ConfigError(self.problems, config.source.file_name)
-        for output in self.outputs.values():
-            output.fed_by = [output.settings.source, *sorted(self._blocks_behind([output.source]))]
+        for guard in self.outputs.values():
+            guard.fed_by = [guard.settings.source, *sorted(self._blocks_behind([guard.source]))]
 
     def wiring_of(self, block: str) -> Wiring:
         return self.wirings[f"blocks.{block}"]
