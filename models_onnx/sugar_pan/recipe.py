@@ -27,6 +27,7 @@ OUTPUTS, DISTURBANCES = (*PAN_OUTPUTS, *TANK_OUTPUTS), ("supply_pressure",)
 LAGS = 8
 # Chosen by how well the pan is then controlled. The search's own choice moves the valves more.
 PENALTIES = (0.003, 0.01, 0.1)
+LAYER_SEED = 1  # The better of two draws, on tuning seeds.
 # What a pan boiler knows without any data.
 GAINS = {
     **{
@@ -57,7 +58,7 @@ GAINS = {
 def build(folder: Path) -> None:
     build_filter(folder)
     build_soft_sensors(folder)
-    history = exported(strikes.with_test_signals(folder, (*OUTPUTS, *VALVES, *DISTURBANCES)))
+    history = exported(strikes.with_test_signals(folder, (*OUTPUTS, *VALVES, *DISTURBANCES), varied=True))
     build_dynamics(history, (16, 12), folder / "dynamics.npz")
     build_dynamics(history, (0,), folder / "linear.npz")
 
@@ -76,6 +77,5 @@ def build_soft_sensors(folder: Path) -> None:
 def build_dynamics(history: Table, layers: tuple[int, ...], path: Path) -> None:
     options: dict[str, object] = {"valves": VALVES, "control_period": "1min", "gains": GAINS}
     options |= {"layers": layers, "penalties": PENALTIES}
-    train(Dynamics.model_validate(options), history, target=OUTPUTS, inputs=DISTURBANCES, lags=LAGS).save(
-        path
-    )
+    method = Dynamics.model_validate(options)
+    train(method, history, target=OUTPUTS, inputs=DISTURBANCES, lags=LAGS, seed=LAYER_SEED).save(path)

@@ -36,6 +36,10 @@ TESTS = {
     "dilution": ("dilution_loop", 10.0),
 }
 
+# Factors on the normal. On one pan alone, the model would take a valve's position as a measure of its flow.
+# The campaign's new feed valve, at 1.6, is outside this range on purpose.
+VARIED_PANS = {"heat_transfer": (0.8, 1.05), "feed_valve_size": (0.75, 1.35)}
+
 
 def without_models(names: Sequence[str]) -> list[Recording]:
     overrides = WITHOUT_FILTER | WITHOUT_SOFT_SENSORS
@@ -61,9 +65,12 @@ def of_every_kind(models: Path, names: Sequence[str]) -> list[Recording]:
 
 
 def with_test_signals(
-    models: Path, names: Sequence[str], count: int = 40, first: int = 200
+    models: Path, names: Sequence[str], count: int = 120, first: int = 200, *, varied: bool = False
 ) -> list[Recording]:
-    """The growing of the grain, with a test signal on every valve and on the steam pressure's setpoint."""
+    """The growing of the grain, with a test signal on every valve and on the steam pressure's setpoint.
+
+    With `varied`, each strike has its own fouling and feed valve.
+    """
     runs = []
     for run in range(first, first + count):
         overrides: dict[str, Any] = {
@@ -82,7 +89,12 @@ def with_test_signals(
                     "blocks.steam_demand.inputs.0" if valve == "steam" else f"outputs.{valve}_valve.source"
                 )
                 overrides[place] = f"{valve}_test"
-        runs.append(_boil(WatchedPan(FIRST_SEED + run), overrides, names, "strike.grow"))
+        plant = WatchedPan(FIRST_SEED + run)
+        if varied:
+            chance = plant.random("recipe")
+            for name, ends in VARIED_PANS.items():
+                plant.disturbance[name] = chance.uniform(*ends)
+        runs.append(_boil(plant, overrides, names, "strike.grow"))
     return runs
 
 

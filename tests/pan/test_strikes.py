@@ -132,9 +132,9 @@ def test_every_knob_starts_inside_its_range():
             assert knob.low <= knob.start <= knob.high, key
 
 
-@pytest.mark.parametrize("case", ["fouled_new_valve", "sensor_faults"])
-def test_the_learned_controller_copes_with(case):
+@pytest.mark.parametrize(("case", "most_iae"), [("fouled_new_valve", 5), ("sensor_faults", 25)])
+def test_the_learned_controller_copes_with(case, most_iae):
     metrics = PanCampaign(case).run("learned", 1, {}).metrics
     assert metrics["in_specification"]
     assert metrics["false_grain"] < 1
-    assert metrics["brix_iae"] < 25
+    assert metrics["brix_iae"] < most_iae

@@ -77,6 +77,7 @@ class ElmMpc(Block):
             return default if time_s is None else time_s / period_s
 
         self.correction = 1 / max(periods(settings.offset_time_s, OFFSET_PERIODS), 1.0)
+        self.early_periods = max(periods(settings.first_offset_time_s, EARLY_SAMPLES), 1.0)
         self.keep = 1 - 1 / max(periods(settings.memory_s, DEFAULT_MEMORY_PERIODS), 2.0)
         self.ready_age = max(round(periods(settings.warm_up_s, lags)), 1) + 1
         self.retry_periods = round(periods(settings.retry_after_s, lags))
@@ -233,7 +234,7 @@ class ElmMpc(Block):
         return all(valve.follows() if valve.driving else valve.obeyed for valve in self.valves.values())
 
     def _observe(self, learns: bool) -> None:
-        correction = max(self.correction, 1 / (self.observed + EARLY_SAMPLES))
+        correction = max(self.correction, 1 / (self.observed + self.early_periods))
         errors = self.forecaster.observe(
             correction, self.settings.learning_speed if learns else 0.0, self.keep
         )

@@ -93,6 +93,9 @@ class ElmMpcSettings(BlockSettings):
     offset_time_s: Period | None = Field(None, alias="offset_time")
     """How slowly unmeasured disturbances are corrected, like an integral time. Shorter is tighter and moves
     the valves more. By default 30 periods."""
+    first_offset_time_s: Period | None = Field(None, alias="first_offset_time")
+    """The same just after a start, from where it grows to `offset_time`. One period takes the first error
+    whole, which suits batches that begin far from the model. By default 8 periods."""
     learning: Literal["on", "frozen"] = "on"
     """Whether it learns at first. `set <block> freeze`, `learn` and `reset` change that at run time."""
     learning_speed: float = Field(1.0, gt=0, le=1000)
