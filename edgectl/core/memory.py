@@ -65,7 +65,8 @@ def restore(controller: "Controller", saved: dict[str, Any]) -> None:
     for name, state in saved.get("detectors", {}).items():
         if name in detectors:
             _load(detectors[name], state, detectors[name].state)
-    _restore_alarms(controller, saved.get("alarms", {}))
+    if "alarms" in saved:
+        _restore_alarms(controller, saved["alarms"])
 
 
 def _copied(value: Any) -> Any:
@@ -172,6 +173,10 @@ def _restore_settings(controller: "Controller", saved: dict[str, Any]) -> None:
 def _restore_alarms(controller: "Controller", saved: dict[str, Any]) -> None:
     watch, board = controller.quality_watch, controller.alarms
     watch.due_s = {name: due_s for name, due_s in watch.due_s.items() if name in controller.config.inputs}
+    # An alarm from an older snapshot, restored just before this one, has since gone back to normal.
+    for name in board.noted.keys() - saved.keys():
+        gone = board.noted.pop(name)
+        gone.reason, gone.unacknowledged, gone.shelved_until_s = None, False, None
     # These are declared only when they first come, and their owners will clear them.
     owned = {*watch.raised, *(f"{name}.error" for name in controller.schedule.failed)}
     for name, state in saved.items():

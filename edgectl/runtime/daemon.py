@@ -200,7 +200,8 @@ class Daemon:
         stopped = Event("system", "controller", "stopped", f"{self.stop_reason or 'asked to'}; {outcome}")
         frame.events = (*self._take_events(), stopped)
         self.clock.stamp_closing(frame)
-        self._record(self.controller.step(frame))
+        self.result = self.controller.step(frame)
+        self._record(self.result)
         self._checkpoints.save(self.controller, whole=True)
         self.keeper.note(self.controller, running=False)
         if not all_written:

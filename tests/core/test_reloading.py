@@ -80,3 +80,14 @@ def test_an_acknowledged_alarm_sounds_again_for_another_cause():
     rig.step(other=-20)
     assert rig.alarms() == {"a": "active"}
     assert "below" in rig.events[-1].message
+
+
+def test_an_alarm_of_an_older_checkpoint_does_not_outlive_a_newer_one():
+    text = CONFIG + '[alarms.a]\nsignal = "other"\nhigh = 10\n'
+    old, new = steady(text), Rig(text)
+    old.step(other=20)
+    new.controller.restore(old.controller.snapshot())
+    old.step(other=0)
+    old.command("ack", {})
+    new.controller.restore(old.controller.snapshot())
+    assert new.alarms() == {}
