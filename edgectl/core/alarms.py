@@ -20,6 +20,10 @@ class Alarm:
         self.board = board
         self.name = name
         self.priority = priority
+        self.forget()
+
+    def forget(self) -> None:
+        """Back to normal. A snapshot leaves such an alarm out, so nothing of its past may matter later."""
         self.reason: str | None = None  # None while the condition does not stand.
         self.message = ""  # The last reason, which outlives the condition until it is acknowledged.
         self.unacknowledged = False
@@ -114,7 +118,7 @@ class AlarmBoard:
                 if self.time_s >= alarm.shelved_until_s:
                     alarm.shelve(0)
             elif alarm.reason is None and not alarm.unacknowledged:
-                del self.noted[alarm.name]
+                self.noted.pop(alarm.name).forget()
 
     def unknown(self, name: str) -> str | None:
         if name in self.alarms:

@@ -175,8 +175,7 @@ def _restore_alarms(controller: "Controller", saved: dict[str, Any]) -> None:
     watch.due_s = {name: due_s for name, due_s in watch.due_s.items() if name in controller.config.inputs}
     # An alarm from an older snapshot, restored just before this one, has since gone back to normal.
     for name in board.noted.keys() - saved.keys():
-        gone = board.noted.pop(name)
-        gone.reason, gone.unacknowledged, gone.shelved_until_s = None, False, None
+        board.noted.pop(name).forget()
     # These are declared only when they first come, and their owners will clear them.
     owned = {*watch.raised, *(f"{name}.error" for name in controller.schedule.failed)}
     for name, state in saved.items():

@@ -291,9 +291,7 @@ class Daemon:
         notices.update("system.mqtt", self.publisher.problem if self.publisher else None)
         if now_s > self.started_s + RECOVERY_ALARM_S:
             notices.update("system.recovery", None)
-        # After a heavy cycle a checkpoint waits for a lighter one, but not for long.
-        has_room = self.clock.due_s - now_s > self.clock.period_s * 0.6
-        if now_s >= self._checkpoints.due_s + (0.0 if has_room else 5 * CHORES_EVERY_S):
+        if now_s >= self._checkpoints.due_s:
             self._checkpoints.save(self.controller)
 
     def _write_safe(self) -> tuple[str, bool]:

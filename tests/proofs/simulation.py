@@ -222,6 +222,9 @@ class Simulation:
             self.disk_is_current()
 
     def restart(self, downtime_s, *, crash, power_cut=False):
+        if not crash and self.daemon.frame.cycle == 0:
+            # A stop before any reading goes by the saved permit, which the checker does not model.
+            self.cycle()
         stopped_s = self.world.now_s
         self.end(crash=crash, power_cut=power_cut)
         if self.checkpointed[1] - self.started_s >= STEADY_AFTER_S:
