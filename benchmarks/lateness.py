@@ -15,7 +15,7 @@ from benchmarks.rig.job import write_job
 from benchmarks.table import show
 from edgectl.runtime.client import request
 from edgectl.runtime.timing import WINDOW_CYCLES
-from tests.runtime.station import free_port
+from tests.helpers import free_port
 
 PRIORITY = 50
 CYCLE_S = 0.01

@@ -1,25 +1,17 @@
 """Hardware both ways. mbpoll stands in for a PLC, socat for a cable, and pymodbus for the I/O modules."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 
 from edgectl.config.load import load_config
 from edgectl.errors import EdgectlError
 from hil.driver import Driver
-from hil.live.embedded_broker import reserve_port
 from hil.live.hardware import HardwareBench
-from tests.bench.lab import (
-    TANK,
-    TANK_CONFIG,
-    edgectl,
-    eventually,
-    mbpoll,
-    pymodbus_rack,
-    running,
-    tank_scenario,
-)
+from tests.bench.lab import TANK, TANK_CONFIG, mbpoll, tank_scenario
+from tests.helpers import edgectl, eventually, free_port, running
+from tests.rack import Rack
 
 pytestmark = pytest.mark.plant(TANK)
 
@@ -77,13 +69,14 @@ def test_the_plant_is_served_on_a_serial_port(program, tmp_path, plant):
 def test_the_plant_is_served_on_the_chosen_address(program, tmp_path, plant):
     program("mbpoll")
     with ExitStack() as held:
-        port = reserve_port(held)
+        port = free_port()
         bench = held.enter_context(hardware(tmp_path, plant, f'serve.rio = "modbus+tcp://127.0.0.1:{port}"'))
         assert asked_by_a_plc(Driver(bench), "-t", 4, "-r", 100, "-p", port, "127.0.0.1") == {100: 5000}
 
 
 def test_the_plant_is_wired_through_io_modules(tmp_path, plant):
-    with pymodbus_rack() as (port, microamps):
+    with closing(Rack()) as rack:
+        port, microamps = rack.port, rack.registers
         with hardware(tmp_path, plant, WIRING.format(port=port)) as bench:
             driver = Driver(bench)
             assert microamps[0] == pytest.approx(12_000, abs=60)
@@ -99,8 +92,8 @@ def test_the_plant_is_wired_through_io_modules(tmp_path, plant):
 def test_the_controller_is_stopped_and_started_by_the_files_commands(tmp_path, plant):
     commands = '[controller]\nkill = ["touch", "killed"]\nstart = ["touch", "started"]\npower_cut = ["false"]'
     with (
-        pymodbus_rack() as (port, _),
-        hardware(tmp_path, plant, WIRING.format(port=port) + commands) as bench,
+        closing(Rack()) as rack,
+        hardware(tmp_path, plant, WIRING.format(port=rack.port) + commands) as bench,
     ):
         driver = Driver(bench)
         killed = driver.inject(fault="controller_kill")
@@ -115,7 +108,7 @@ def test_the_controller_is_stopped_and_started_by_the_files_commands(tmp_path, p
 
 def test_modules_that_cannot_be_reached_stop_the_bench(tmp_path, plant):
     with ExitStack() as held, pytest.raises(EdgectlError, match="cannot write the sensor level"):
-        held.enter_context(hardware(tmp_path, plant, WIRING.format(port=reserve_port(held))))
+        held.enter_context(hardware(tmp_path, plant, WIRING.format(port=free_port())))
 
 
 def test_what_a_bench_cannot_do_is_skipped_with_the_reason(tmp_path):

@@ -10,7 +10,8 @@ from hil.catalog import find_plant, find_scenarios, shipped_plants
 from hil.folders import bench_folder
 from hil.scenario.format import read_scenario
 from hil.starter import Starter
-from tests.bench.lab import TANK, TANK_CONFIG, edgectl
+from tests.bench.lab import TANK, TANK_CONFIG
+from tests.helpers import edgectl
 
 
 @pytest.mark.parametrize("plant", shipped_plants())

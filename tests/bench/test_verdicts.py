@@ -6,7 +6,8 @@ from xml.etree import ElementTree
 import pytest
 
 from hil.scenario.runner import Trial
-from tests.bench.lab import edgectl, tank_scenario
+from tests.bench.lab import tank_scenario
+from tests.helpers import edgectl
 
 # The draw steps from 0.0141 to 0.02 between 20 s and 30 s.
 STEP = '[[events]]\nname = "step"\nat = "20s"\ndisturbance = { outlet = 0.02 }\nfor = "10s"\n'

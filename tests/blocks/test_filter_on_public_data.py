@@ -3,9 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
-from click.testing import CliRunner
 
-from edgectl.cli.main import main
+from tests.helpers import edgectl
 
 HIDDEN_SAMPLES = 4  # The default, where the data has no sample period.
 
@@ -18,7 +17,7 @@ class Record:
         self.run("train", "filter", self.saved(rows[:cut]), "-o", folder / "filter.npz")
 
     def run(self, *arguments):
-        result = CliRunner().invoke(main, list(map(str, arguments)))
+        result = edgectl(*arguments)
         assert result.exit_code == 0, result.output
 
     def saved(self, rows):

@@ -3,11 +3,10 @@ import tomllib
 
 import jsonschema
 import pytest
-from click.testing import CliRunner
 
-from edgectl.cli.main import main
 from edgectl.config.schema import config_schema
 from hil.catalog import find_plant
+from tests.helpers import edgectl
 from tests.runtime.station import CONFIG
 
 GOOD = CONFIG.replace("PORT", "5020")
@@ -16,7 +15,7 @@ GOOD = CONFIG.replace("PORT", "5020")
 def check(tmp_path, content, *options):
     path = tmp_path / "c.toml"
     path.write_bytes(content if isinstance(content, bytes) else content.encode())
-    return CliRunner().invoke(main, ["check", str(path), *options], catch_exceptions=False)
+    return edgectl("check", str(path), *options)
 
 
 @pytest.mark.parametrize(

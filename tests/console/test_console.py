@@ -5,11 +5,10 @@ from http.client import HTTPConnection
 from urllib.parse import urlsplit
 
 import pytest
-from click.testing import CliRunner
 from playwright.sync_api import expect, sync_playwright
 
-from edgectl.cli.main import main
-from tests.runtime.station import LEVEL, VALVE, eventually
+from tests.helpers import edgectl, eventually
+from tests.runtime.station import LEVEL, VALVE
 from tests.telemetry.broker import Listener
 
 MARKUP = "<img src=x onerror=alert(1)>液位"
@@ -124,5 +123,5 @@ def test_only_a_logged_in_request_from_its_own_page_operates(running, mosquitto,
 def test_a_short_password_is_refused(tmp_path):
     (tmp_path / "secret").write_text("\n")
     options = ["--broker", "mqtt://127.0.0.1:1", "--operator-password-file", str(tmp_path / "secret")]
-    result = CliRunner().invoke(main, ["console", *options])
+    result = edgectl("console", *options)
     assert (result.exit_code, "at least 8" in result.stderr) == (2, True)

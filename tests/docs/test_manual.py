@@ -8,10 +8,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 
-from edgectl.cli.main import main
-from tests.runtime.station import eventually
+from tests.helpers import edgectl, eventually
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *(ROOT / "docs").rglob("*.md")]
@@ -45,7 +43,7 @@ def test_every_link_leads_somewhere():
 )
 def test_a_fragment_fits_the_first_loop(tmp_path, page, place):
     (tmp_path / "c.toml").write_text(examples("configuration.md", "toml")[0] + examples(page, "toml")[place])
-    assert CliRunner().invoke(main, ["check", str(tmp_path / "c.toml")]).exit_code == 0
+    assert edgectl("check", str(tmp_path / "c.toml")).exit_code == 0
 
 
 def test_the_first_loop_as_the_manual_types_it(station, mosquitto, program, tmp_path):

@@ -15,7 +15,8 @@ from edgectl.telemetry.settings import BrokerSettings
 from hil.demo.show import summary_of
 from hil.live.remote import MqttRemote
 from hil.plant import Plant
-from tests.bench.lab import TANK, edgectl, eventually, running
+from tests.bench.lab import TANK
+from tests.helpers import edgectl, eventually, running
 
 EXTRAS = [
     "amqtt",

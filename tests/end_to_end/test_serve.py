@@ -3,14 +3,15 @@
 import json
 import secrets
 import signal
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 
 from edgectl.telemetry.settings import BrokerSettings
-from hil.live.embedded_broker import reserve_port
 from hil.live.remote import MqttRemote
-from tests.bench.lab import TANK_CONFIG, edgectl, eventually, pymodbus_rack, running, tank_scenario
+from tests.bench.lab import TANK_CONFIG, tank_scenario
+from tests.helpers import edgectl, eventually, free_port, running
+from tests.rack import Rack
 
 QUICK = {
     '"500ms"': '"50ms"',
@@ -51,13 +52,13 @@ def tank_config(folder, port, changes=()):
 
 def test_serve_and_run_work_together_and_take_faults_by_hand(mosquitto, scratch):
     with ExitStack() as held:
-        words = ("edgectl", "hil", "serve", "sugar_pan", "--free-ports", "--broker", mosquitto, "--json")
+        words = ("edgectl", "hil", "serve", "sugar_pan", "--free-ports", "--broker", mosquitto.url, "--json")
         server = held.enter_context(running(*words, stdout=PIPE))
         config, name = Path(json.loads(server.stdout.readline())["config"]), f"pan-{secrets.token_hex(4)}"
         edited(
             config, {'name = "pan1"': f'name = "{name}"', 'cycle = "5s"': 'cycle = "1s"'}, config.read_text()
         )
-        subscriber = MqttRemote(BrokerSettings(url=mosquitto), scratch, name)
+        subscriber = MqttRemote(BrokerSettings(url=mosquitto.url), scratch, name)
         held.callback(subscriber.close)
         daemon = held.enter_context(running("edgectl", "run", config, stderr=DEVNULL))
 
@@ -83,17 +84,17 @@ def test_serve_and_run_work_together_and_take_faults_by_hand(mosquitto, scratch)
 
 def test_a_scenario_on_a_plant_pc_that_is_seen_through_its_broker(mosquitto, tmp_path):
     with ExitStack() as held:
-        port = reserve_port(held)
-        mqtt = f'[mqtt]\nurl = "{mosquitto}"\nevery = "100ms"\ncommands = true\n[inputs.level]'
+        port = free_port()
+        mqtt = f'[mqtt]\nurl = "{mosquitto.url}"\nevery = "100ms"\ncommands = true\n[inputs.level]'
         resume = 'start = "auto"\non_recovery = "resume"\nrecovery_delay = "0s"'
         config = tank_config(tmp_path, port, {"[inputs.level]": mqtt, 'start = "auto"': resume})
-        text = f'serve.rio = "modbus+tcp://127.0.0.1:{port}"\ncontroller.mqtt.url = "{mosquitto}"'
+        text = f'serve.rio = "modbus+tcp://127.0.0.1:{port}"\ncontroller.mqtt.url = "{mosquitto.url}"'
         run_on_hardware(held, tmp_path, config, text)
 
 
 def test_a_scenario_on_a_controller_that_is_wired_through_io_modules(tmp_path):
     with ExitStack() as held:
-        port, _ = held.enter_context(pymodbus_rack())
+        port = held.enter_context(closing(Rack())).port
         config = tank_config(tmp_path, port, {'"input:0"': '"holding:0"'})
         text = f"""
             devices.io = {{ url = "modbus+tcp://127.0.0.1:{port}", timeout = "5s" }}

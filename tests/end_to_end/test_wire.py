@@ -9,11 +9,11 @@ from edgectl.config.load import load_config
 from edgectl.errors import EdgectlError
 from hil.catalog import find_scenarios
 from hil.live.daemon_driver import DaemonDriver
-from hil.live.embedded_broker import reserve_port
 from hil.live.lockstep import WireBench
 from hil.scenario.results import lines_of
 from hil.scenario.runner import Trial
-from tests.bench.lab import TANK, edgectl
+from tests.bench.lab import TANK
+from tests.helpers import edgectl, free_port
 
 REPRESENTATIVE = ("adapter_unplugged", "broker_outage", "half_open_socket")
 
@@ -22,7 +22,7 @@ REPRESENTATIVE = ("adapter_unplugged", "broker_outage", "half_open_socket")
 @pytest.mark.plant("sugar_pan")
 def test_a_whole_strike_with_mosquitto(plant, mosquitto, tmp_path):
     bench = WireBench(plant, load_config(plant.config_path()))
-    bench.broker_url, bench.needs = mosquitto, {"broker"}
+    bench.broker_url, bench.needs = mosquitto.url, {"broker"}
     with bench:
         daemon = DaemonDriver(bench)
         daemon.wait_until('strike.state == "complete"', within="6h")
@@ -49,7 +49,7 @@ def test_a_scenario_over_the_wire(name):
 def elsewhere(request):
     """Overrides that try twice to send the daemon to a port where nothing listens."""
     with ExitStack() as held:
-        url = f"modbus+tcp://127.0.0.1:{reserve_port(held)}"
+        url = f"modbus+tcp://127.0.0.1:{free_port()}"
         overrides = {"devices.rio.url": url, "devices.rio": {"url": url, "heartbeat": "holding:110"}}
         request.node.add_marker(pytest.mark.plant(TANK, overrides=overrides))
         yield

@@ -7,13 +7,8 @@ import sys
 import uuid
 
 import pytest
-from click.testing import CliRunner
 
-from edgectl.cli.main import main
-
-
-def run(*arguments):
-    return CliRunner().invoke(main, [str(argument) for argument in arguments], catch_exceptions=False)
+from tests.helpers import edgectl
 
 
 @pytest.mark.parametrize("scheme", ["modbus+tcp", "modbus+rtu"])
@@ -21,7 +16,7 @@ def test_probe_shows_every_type_and_order_that_the_device_allows(field, scheme):
     peer = field.peer(scheme)
     peer.units, peer.holes = {7}, {12}
     peer.hold(10, 0x077A, 0x429B, unit=7)
-    result = run("probe", peer.url, "holding:10", "--unit-id", 7)
+    result = edgectl("probe", peer.url, "holding:10", "--unit-id", 7)
     rows = {line.split()[0]: line.split()[1:] for line in result.stdout.splitlines()}
     assert rows["holding:10"][-2:] == ["077A", "429B"]
     assert rows["ABCD"] == ["CDAB", "BADC", "DCBA"]
@@ -33,9 +28,9 @@ def test_probe_as_json_and_of_a_coil(field):
     peer = field.peer()
     peer.hold(0, 0xFF38)
     peer.hold(3, 1, table="coil")
-    found = json.loads(run("probe", peer.url, "holding:0", "--json").stdout)
+    found = json.loads(edgectl("probe", peer.url, "holding:0", "--json").stdout)
     assert (found["raw"][0], found["values"]["int16"]["ABCD"], len(found["values"])) == ("FF38", -200, 8)
-    assert run("probe", peer.url, "coil:3").stdout.endswith(": 1\n")
+    assert edgectl("probe", peer.url, "coil:3").stdout.endswith(": 1\n")
 
 
 def test_probe_explains_failures(field):
@@ -60,7 +55,7 @@ def test_probe_explains_failures(field):
         ),
     ]
     for arguments, status, words in cases:
-        result = run("probe", *arguments)
+        result = edgectl("probe", *arguments)
         assert (result.exit_code, words in result.stderr) == (status, True), result.stderr
 
 
@@ -74,7 +69,7 @@ def test_probe_listens_to_an_instrument(real_field):
 
     peer.serve = answer
     with real_field.serving():
-        result = run("probe", peer.url, "--request", r"SI\r\n", "--duration", "1min")
+        result = edgectl("probe", peer.url, "--request", r"SI\r\n", "--duration", "1min")
     assert result.stdout.splitlines() == [r"'\x02 12.5\x03'", r"'S +\r\n'"]
 
 
@@ -104,14 +99,14 @@ def test_read_reads_every_input_and_writes_nothing(field):
     peer = field.peer("modbus+rtu")
     peer.hold(0, 312, table="input")
     path = config(field, peer.url, VALVE)
-    result = run("read", path, "--json")
+    result = edgectl("read", path, "--json")
     found = json.loads(result.stdout)
     assert (result.exit_code, found["values"]) == (0, {"level": pytest.approx(31.2), "液位": None})
     assert found["quality"] == {"level": "good", "液位": "bad"}
-    assert [line.split()[:4] for line in run("read", path, "lev*").stdout.splitlines()[1:]] == [
+    assert [line.split()[:4] for line in edgectl("read", path, "lev*").stdout.splitlines()[1:]] == [
         ["level", "31.2", "m3", "good"]
     ]
-    assert "did you mean 'level'" in run("read", path, "levle").stderr
+    assert "did you mean 'level'" in edgectl("read", path, "levle").stderr
     assert (peer.writes, list(field.folder.glob("*.state"))) == ([], [])
 
 
@@ -125,7 +120,7 @@ def test_read_waits_for_an_instrument_and_names_a_dead_device(field):
         inputs.brix = {{device = "gauge", field = "brix"}}
         inputs.lost = {{device = "dead", register = "input:0"}}
     """
-    result = run("read", config(field, peer.url, more), "--json")
+    result = edgectl("read", config(field, peer.url, more), "--json")
     assert json.loads(result.stdout)["values"] == {"level": 0, "液位": None, "brix": 70.5, "lost": None}
     assert result.exit_code == 1
     assert result.stderr.startswith(f"dead: cannot connect to 127.0.0.1:{dead.wire.port}: connection refused")

@@ -1,14 +1,12 @@
 """A small plant whose controller keeps a journal, stepped as the daemon steps it."""
 
 import random
-import time
 from types import SimpleNamespace
 
-from click.testing import CliRunner
-
-from edgectl.cli.main import main
 from edgectl.journal.writer import Journal
+from tests import helpers
 from tests.core.rig import Rig
+from tests.helpers import eventually
 
 TANK = """
 [controller]
@@ -99,20 +97,16 @@ class Recording(Rig):
         return new
 
     def settle(self):
-        wait_until(lambda: not self.journal.backlog_bytes)
+        eventually(lambda: not self.journal.backlog_bytes)
 
     def close(self):
         self.journal.close(within_s=60)
         return self
 
 
-def wait_until(condition, within_s=60):
-    deadline_s = time.monotonic() + within_s
-    while not condition():
-        assert time.monotonic() < deadline_s, "it never came true"
-        time.sleep(0.005)
+wait_until = eventually
 
 
 def edgectl(*arguments):
-    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    result = helpers.edgectl(*arguments)
     return SimpleNamespace(status=result.exit_code, out=result.stdout, error=result.stderr)

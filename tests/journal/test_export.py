@@ -5,7 +5,8 @@ from math import isnan
 import pytest
 
 from edgectl.core.frame import Command, Event
-from tests.journal.recording import TANK, Recording, edgectl, noisy_inputs
+from tests.helpers import edgectl
+from tests.journal.recording import TANK, Recording, noisy_inputs
 
 
 @pytest.fixture(scope="module")
@@ -22,8 +23,8 @@ def plant(tmp_path_factory):
 
 def rows_of(plant, *options):
     export = edgectl("export", plant.config_path, "-o", "-", *options)
-    assert export.status == 0, export.error
-    return list(csv.DictReader(io.StringIO(export.out)))
+    assert export.exit_code == 0, export.stderr
+    return list(csv.DictReader(io.StringIO(export.stdout)))
 
 
 def test_every_value_reads_back_exactly_across_a_reload(plant):
@@ -81,10 +82,10 @@ def test_text_never_becomes_a_formula(plant):
 def test_a_mistake_is_named_and_spares_the_old_file(plant, tmp_path, options, words):
     (tmp_path / "out.csv").write_text("old")
     export = edgectl("export", plant.config_path, "-o", tmp_path / "out.csv", *options)
-    assert (export.status, words in export.error) == (2, True)
+    assert (export.exit_code, words in export.stderr) == (2, True)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
 def test_it_will_not_write_over_the_config_or_the_journal(plant):
     for path in (plant.config_path, plant.state_dir / "journal.sqlite"):
-        assert edgectl("export", plant.config_path, "-o", path).status == 2
+        assert edgectl("export", plant.config_path, "-o", path).exit_code == 2

@@ -6,7 +6,8 @@ from contextlib import closing
 import pytest
 
 from edgectl.core.frame import Notice
-from tests.journal.recording import TANK, Recording, edgectl, noisy_inputs
+from tests.helpers import edgectl
+from tests.journal.recording import TANK, Recording, noisy_inputs
 
 OWN_BLOCK = """
 import os
@@ -36,15 +37,15 @@ def eventful(tmp_path_factory):
 def test_it_is_exact_across_commands_faults_reloads_and_restarts(eventful):
     eventful.config_path.write_text("no longer TOML")
     replay = edgectl("replay", eventful.config_path, "--json")
-    assert replay.status == 0, replay.error
-    assert json.loads(replay.out)["cycles"] == len(eventful.rows)
+    assert replay.exit_code == 0, replay.stderr
+    assert json.loads(replay.stdout)["cycles"] == len(eventful.rows)
 
 
 def test_a_span_starts_from_the_snapshot_before_it(eventful):
     replay = edgectl(
         "replay", eventful.config_path, "--from", "2027-01-15 08:01:40", "--to", "2027-01-15 08:01:49"
     )
-    assert "Replayed 10 cycles: every result is the same" in replay.out
+    assert "Replayed 10 cycles: every result is the same" in replay.stdout
 
 
 def test_a_changed_event_is_a_difference(tmp_path):
@@ -53,7 +54,7 @@ def test_a_changed_event_is_a_difference(tmp_path):
     with closing(sqlite3.connect(plant.close().state_dir / "journal.sqlite")) as connection, connection:
         connection.execute("UPDATE events SET state = 'refused' WHERE kind = 'command'")
     replay = edgectl("replay", plant.config_path)
-    assert (replay.status, "cycle 5, in an event" in replay.error) == (1, True)
+    assert (replay.exit_code, "cycle 5, in an event" in replay.stderr) == (1, True)
 
 
 @pytest.fixture
@@ -65,36 +66,36 @@ def with_code(tmp_path, monkeypatch):
 
 
 def test_one_bit_is_found_and_named(with_code, monkeypatch):
-    assert edgectl("replay", with_code.config_path).status == 0
+    assert edgectl("replay", with_code.config_path).exit_code == 0
     monkeypatch.setenv("OWN_VALUE", "1.0000000000000002")
     replay = edgectl("replay", with_code.config_path)
-    assert (replay.status, "run 1, cycle 7, in own" in replay.error) == (1, True)
-    assert "was 1.0 (good), and replay gives 1.0000000000000002" in replay.out
+    assert (replay.exit_code, "run 1, cycle 7, in own" in replay.stderr) == (1, True)
+    assert "was 1.0 (good), and replay gives 1.0000000000000002" in replay.stdout
 
 
 def test_stored_code_runs_only_if_it_is_the_file_beside_the_config(with_code, tmp_path, monkeypatch):
     (tmp_path / "own.py").write_text(OWN_BLOCK + "# edited\n")
     monkeypatch.setattr("edgectl.config.kinds._run_file", lambda *arguments: pytest.fail("the code ran"))
     replay = edgectl("replay", with_code.config_path)
-    assert (replay.status, "the journal's copy differs" in replay.error) == (1, True)
+    assert (replay.exit_code, "the journal's copy differs" in replay.stderr) == (1, True)
 
 
 def test_a_module_is_imported_only_if_the_config_names_it(tmp_path):
     plant = Recording(tmp_path, TANK.replace('"pid"', '"edgectl.blocks.pid:BLOCK"')).run(5).close()
-    assert edgectl("replay", plant.config_path).status == 0
+    assert edgectl("replay", plant.config_path).exit_code == 0
     plant.config_path.write_text(TANK)
-    assert "does not name" in edgectl("replay", plant.config_path).error
+    assert "does not name" in edgectl("replay", plant.config_path).stderr
 
 
 def test_another_config(tmp_path):
     plant = Recording(tmp_path).run(100).close()
     other, table = tmp_path / "other.toml", tmp_path / "other.csv"
     other.write_text(TANK)
-    assert edgectl("replay", plant.config_path, "--with", other).status == 0
+    assert edgectl("replay", plant.config_path, "--with", other).exit_code == 0
 
     other.write_text(TANK.replace("max_rate = 5.0", "max_rate = 0.01"))
     replay = edgectl("replay", plant.config_path, "--with", other, "-o", table)
-    assert (replay.status, "valve (written)" in replay.out) == (1, True)
+    assert (replay.exit_code, "valve (written)" in replay.stdout) == (1, True)
     with table.open() as file:
         rows = list(csv.DictReader(file))
     assert [float(row["level"]) for row in rows] == [row["level"] for row in plant.rows]
@@ -102,4 +103,4 @@ def test_another_config(tmp_path):
 
     other.write_text(TANK + noisy_inputs(1))
     replay = edgectl("replay", plant.config_path, "--with", other)
-    assert (replay.status, "never recorded: tag0" in replay.error) == (2, True)
+    assert (replay.exit_code, "never recorded: tag0" in replay.stderr) == (2, True)

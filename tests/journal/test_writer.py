@@ -13,7 +13,8 @@ from edgectl.journal import store, writer
 from edgectl.journal.database import JournalError
 from edgectl.journal.reader import Reader
 from edgectl.journal.writer import last_run
-from tests.journal.recording import TANK, Recording, edgectl, noisy_inputs, wait_until
+from tests.helpers import edgectl, eventually
+from tests.journal.recording import TANK, Recording, noisy_inputs
 
 CAPPED = TANK + noisy_inputs(100) + '[journal]\nmax_size = "1MB"\n'
 
@@ -73,7 +74,7 @@ def test_the_cap_holds_and_what_is_left_replays(tmp_path):
     assert next(reader.chunks((1, 5))).after_gap
     assert next(reader.events((1, 1))).after_gap
     replay = edgectl("replay", plant.config_path)
-    assert (replay.status, "every result is the same" in replay.out) == (0, True)
+    assert (replay.exit_code, "every result is the same" in replay.stdout) == (0, True)
 
 
 def test_a_lowered_cap_shrinks_the_file(tmp_path):
@@ -104,7 +105,7 @@ def test_a_transaction_left_open_cannot_break_the_cap_and_its_gap_is_no_differen
     with closing(sqlite3.connect(plant.state_dir / "journal.sqlite", isolation_level=None)) as stuck:
         stuck.execute("BEGIN")
         stuck.execute("SELECT count(*) FROM chunks").fetchall()
-        wait_until(lambda: "transaction open" in (plant.run(5).journal.problem or ""))
+        eventually(lambda: "transaction open" in (plant.run(5).journal.problem or ""))
         plant.run(100).command("set", {"loop.setpoint": 31})
         assert size_bytes(plant.state_dir) <= 10**6
     plant.settle()
@@ -113,8 +114,8 @@ def test_a_transaction_left_open_cannot_break_the_cap_and_its_gap_is_no_differen
     assert len(cycles_in(plant.state_dir)) + plant.journal.dropped_cycles == plant.frame.cycle
     assert any("loop.setpoint" in event.message for event in Reader(plant.state_dir).events())
     replay = edgectl("replay", plant.config_path)
-    assert replay.status == 0
-    assert "Gap, not a difference" in replay.out
+    assert replay.exit_code == 0
+    assert "Gap, not a difference" in replay.stdout
 
 
 def test_a_full_disk_alarms_and_loses_nothing_that_fits_in_memory(tmp_path, monkeypatch):
@@ -124,8 +125,8 @@ def test_a_full_disk_alarms_and_loses_nothing_that_fits_in_memory(tmp_path, monk
     with monkeypatch.context() as patch:
         patch.setattr(store.os, "statvfs", lambda path: full)
         plant.run(10)
-        wait_until(lambda: "the disk is full" in (plant.journal.problem or ""))
-    wait_until(lambda: plant.journal.problem is None)
+        eventually(lambda: "the disk is full" in (plant.journal.problem or ""))
+    eventually(lambda: plant.journal.problem is None)
     assert len(cycles_in(plant.close().state_dir)) == 20
 
 
@@ -136,7 +137,7 @@ def test_a_damaged_journal_is_set_aside_whole(tmp_path, offset):
         file.seek(offset)
         file.write(b"\x55" * 20_000)
     damaged = path.read_bytes()
-    assert edgectl("export", tmp_path / "tank.toml", "-o", tmp_path / "out.csv").status == 2
+    assert edgectl("export", tmp_path / "tank.toml", "-o", tmp_path / "out.csv").exit_code == 2
     plant = Recording(tmp_path, run=2).run(5).close()
     assert "set aside" in plant.journal.problem
     assert [file.read_bytes() for file in plant.state_dir.glob("damaged-*/journal.sqlite")] == [damaged]
@@ -150,8 +151,8 @@ def test_a_damaged_chunk_is_left_out_and_said_so(tmp_path):
         blob[len(blob) // 2] ^= 1
         connection.execute("UPDATE chunks SET results = ? WHERE run = 1", [blob])
     export = edgectl("export", plant.config_path, "-o", "-")
-    assert (export.status, len(export.out.splitlines())) == (1, 51)
-    assert "run 1, cycles 1 to 50" in export.error
+    assert (export.exit_code, len(export.stdout.splitlines())) == (1, 51)
+    assert "run 1, cycles 1 to 50" in export.stderr
 
 
 def test_a_deleted_journal_is_begun_again(tmp_path):
@@ -184,7 +185,7 @@ def test_no_secret_enters_it(tmp_path):
     [setup] = reader.setups()
     assert "correct-horse" not in repr((setup, reader.files(setup)))
     (tmp_path / "password").unlink()
-    assert edgectl("replay", plant.config_path).status == 0
+    assert edgectl("replay", plant.config_path).exit_code == 0
 
 
 def test_a_user_who_cannot_write_the_folder_reads_it_live_and_stopped():

@@ -14,7 +14,8 @@ from edgectl.errors import InputError
 from edgectl.learn import ReadOptions, read_table
 from edgectl.learn.description import describe
 from edgectl.learn.sampling import held
-from tests.journal.recording import Recording, edgectl
+from tests.helpers import edgectl
+from tests.journal.recording import Recording
 
 START = datetime(2025, 3, 14, 23, 59, 0)
 TIMES = [START + timedelta(seconds=10 * row) for row in range(12)]
@@ -233,7 +234,7 @@ def test_the_journals_export_is_read_as_it_is(tmp_path):
     plant = Recording(tmp_path).run(30)
     plant.step(level=None)
     plant.run(9).close()
-    assert edgectl("export", plant.config_path, "-o", tmp_path / "out.csv").status == 0
+    assert edgectl("export", plant.config_path, "-o", tmp_path / "out.csv").exit_code == 0
     table = read_table(tmp_path / "out.csv")
     assert (table.period_s, table.timezone, table.notes) == (1, "UTC", ())
     for name in plant.rows[0]:

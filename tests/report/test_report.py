@@ -12,7 +12,8 @@ from edgectl.journal import scribe
 from edgectl.learn import Table, train
 from edgectl.learn.filter import Filter
 from edgectl.report import stretch
-from tests.journal.recording import TANK, Recording, edgectl
+from tests.helpers import edgectl
+from tests.journal.recording import TANK, Recording
 
 LABEL = "糖 <script>alert(1)</script>"
 INPUT = '[inputs.{}]\ndevice = "rio"\nregister = "input:{}"\ntype = "float32"\n'
@@ -122,8 +123,8 @@ def plant(tmp_path_factory):
 
 def figures_of(plant, *options):
     report = edgectl("report", plant.config_path, "--json", *options)
-    assert report.status == 0, report.error
-    return json.loads(report.out)
+    assert report.exit_code == 0, report.stderr
+    return json.loads(report.stdout)
 
 
 @pytest.fixture(scope="module")
@@ -235,7 +236,7 @@ def test_no_figure_depends_on_where_the_journal_is_cut(plant, figures, monkeypat
 
 
 def test_the_page_is_one_file_in_which_text_stays_text(plant, tmp_path):
-    assert edgectl("report", plant.config_path, "-o", tmp_path / "report.html").status == 0
+    assert edgectl("report", plant.config_path, "-o", tmp_path / "report.html").exit_code == 0
     page = (tmp_path / "report.html").read_text()
     assert len(re.findall("<h2", page)) == 10
     assert "糖 &lt;script&gt;" in page
@@ -245,7 +246,7 @@ def test_the_page_is_one_file_in_which_text_stays_text(plant, tmp_path):
 def test_a_single_cycle_and_changing_configs_still_report(tmp_path):
     plant = Recording(tmp_path).run(1)
     plant.settle()
-    assert edgectl("report", plant.config_path, "-o", tmp_path / "report.html").status == 0
+    assert edgectl("report", plant.config_path, "-o", tmp_path / "report.html").exit_code == 0
     plant.reload(TANK.replace("level", "depth").replace('"1s"', '"2s"'))
     plant.step(5, depth=1e300)
     plant = plant.restart(2)
@@ -267,4 +268,4 @@ def test_a_single_cycle_and_changing_configs_still_report(tmp_path):
 )
 def test_a_mistake_is_named(plant, options, words):
     report = edgectl("report", plant.config_path, "--json", *options)
-    assert (report.status, words in report.error) == (2, True)
+    assert (report.exit_code, words in report.stderr) == (2, True)

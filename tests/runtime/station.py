@@ -1,21 +1,14 @@
 """The installed daemon as a subprocess, wired to pymodbus's own server."""
 
-import asyncio
 import json
 import secrets
 import signal
-import socket
 import subprocess
-import threading
-import time
 from contextlib import suppress
 
-from click.testing import CliRunner
-from pymodbus.server import ModbusTcpServer
-from pymodbus.simulator import DataType, SimData, SimDevice
-
-from edgectl.cli.main import main
 from edgectl.runtime.client import NotRunningError, request
+from tests.helpers import edgectl, eventually
+from tests.rack import Rack
 
 CONFIG = """
 [controller]
@@ -64,56 +57,10 @@ outputs = ["valve"]
 LEVEL, REMOTE, VALVE, SPARE = 0, 1, 10, 20
 
 
-def eventually(condition, within_s=40):
-    deadline_s = time.monotonic() + within_s
-    while not (found := condition()):
-        assert time.monotonic() < deadline_s, "it never happened"
-        time.sleep(0.02)
-    return found
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
-class Rack:
-    """Holding registers, and a record of every write."""
-
-    def __init__(self):
-        self.port = free_port()
-        self.registers = [0] * 32
-        self.registers[LEVEL], self.registers[VALVE], self.registers[SPARE] = 30, 40, 41
-        self.writes = []
-        self._loop = asyncio.new_event_loop()
-        threading.Thread(target=self._loop.run_forever, daemon=True).start()
-        self._call(self._serve())
-
-    def written(self, address):
-        return [value for where, value in self.writes if where == address]
-
-    def close(self):
-        self._call(self._server.shutdown())
-
-    def _call(self, coroutine):
-        asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(20)
-
-    async def _serve(self):
-        data = SimData(0, count=len(self.registers), datatype=DataType.REGISTERS)
-        device = SimDevice(1, simdata=[data], action=self._act)
-        self._server = ModbusTcpServer(device, address=("127.0.0.1", self.port))
-        await self._server.serve_forever(background=True)
-
-    async def _act(self, function, start, address, count, registers, values):
-        for place, value in enumerate(values or (), address):
-            self.registers[place] = value
-            self.writes.append((place, value))
-        registers[: len(self.registers)] = self.registers
-
-
 class Station:
     def __init__(self, folder):
-        self.rack = Rack()
+        self.rack = Rack(size=32)
+        self.rack.registers[LEVEL], self.rack.registers[VALVE], self.rack.registers[SPARE] = 30, 40, 41
         self.name = f"test-{secrets.token_hex(4)}"
         self.path = folder / "station.toml"
         self.state_dir = folder / "station.state"
@@ -132,7 +79,7 @@ class Station:
     def start(self, **options):
         with self.log_path.open("ab") as log:
             self.process = subprocess.Popen(["edgectl", "run", self.path], **{"stderr": log, **options})
-        eventually(self._has_cycled, 120)
+        eventually(self._has_cycled)
 
     def _has_cycled(self):
         assert self.process.poll() is None, self.log_path.read_text()
@@ -152,7 +99,7 @@ class Station:
         self.rack.close()
 
     def cli(self, verb, *arguments):
-        return CliRunner().invoke(main, [verb, str(self.path), *arguments], catch_exceptions=False)
+        return edgectl(verb, self.path, *arguments)
 
     def status(self):
         return request(self.state_dir, {"verb": "status"})

@@ -8,7 +8,8 @@ import subprocess
 import pytest
 
 from edgectl.runtime.client import request
-from tests.runtime.station import LEVEL, REMOTE, SPARE, VALVE, eventually, free_port
+from tests.helpers import eventually, free_port
+from tests.runtime.station import LEVEL, REMOTE, SPARE, VALVE
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])

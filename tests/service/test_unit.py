@@ -4,13 +4,13 @@ import sysconfig
 
 import pytest
 
-from tests.journal.recording import edgectl
+from tests.helpers import edgectl
 
 
 @pytest.fixture
 def unit(tmp_path):
     path = tmp_path / "edgectl@.service"
-    path.write_text(edgectl("unit").out)
+    path.write_text(edgectl("unit").stdout)
     return path
 
 
@@ -39,7 +39,7 @@ def test_its_exposure_is_low(unit, program):
 def test_sysusers_makes_its_user_and_groups(unit, tmp_path, program):
     (tmp_path / "etc").mkdir()
     command = (program("systemd-sysusers"), "--dry-run", f"--root={tmp_path}", "-")
-    made = run(*command, input=edgectl("unit", "--sysusers").out)
+    made = run(*command, input=edgectl("unit", "--sysusers").stdout)
     assert made.returncode == 0
     for key, name in re.findall(r"^(User|Group|SupplementaryGroups)=(.+)", unit.read_text(), re.MULTILINE):
         assert f"Creating {'user' if key == 'User' else 'group'} '{name}'" in made.stdout

@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 import pytest
 
 import edgectl
-from tests.journal.recording import wait_until
+from tests.helpers import eventually
 from tests.proofs.kills import ADDRESSES, LEVEL, config_text
 from tests.proofs.live import service, serving_device
 
@@ -81,7 +81,7 @@ def test_it_starts_feeds_the_watchdog_reloads_and_is_made_safe(folder):
         assert "WATCHDOG=1" not in daemon.hear("READY=1")
         for _ in range(3):
             daemon.hear("WATCHDOG=1")
-        wait_until(lambda: device.words[ADDRESSES["feed"]] > 0)
+        eventually(lambda: device.words[ADDRESSES["feed"]] > 0)
 
         assert daemon.run(*arguments("ExecReload")).returncode == 0
         config_path.write_text("broken")
@@ -94,7 +94,7 @@ def test_it_starts_feeds_the_watchdog_reloads_and_is_made_safe(folder):
         # What systemd does when the watchdog runs out.
         daemon.process.send_signal(signal.SIGABRT)
         daemon.process.wait()
-        wait_until(lambda: not device.connections)
+        eventually(lambda: not device.connections)
         assert device.words[ADDRESSES["feed"]] > 0
         safe = daemon.run(*arguments("ExecStopPost"))
         assert safe.returncode == 0, safe.stderr

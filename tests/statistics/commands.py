@@ -4,23 +4,18 @@ import json
 
 import numpy as np
 import pandas as pd
-from click.testing import CliRunner
 
-from edgectl.cli.main import main
-
-
-def run(*words):
-    return CliRunner().invoke(main, [str(word) for word in words], catch_exceptions=False)
+from tests.helpers import edgectl
 
 
 def succeed(*words):
-    result = run(*words)
+    result = edgectl(*words)
     assert result.exit_code == 0, result.output
     return result.stdout
 
 
 def refusal(*words):
-    result = run(*words)
+    result = edgectl(*words)
     assert result.exit_code == 2, result.output
     return " ".join(result.stderr.split())
 

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from edgectl.models.predictor import Predictor
-from tests.statistics.commands import normals, predict, refusal, run, solve, succeed, train, write
+from tests.helpers import edgectl
+from tests.statistics.commands import normals, predict, refusal, solve, succeed, train, write
 
 
 @pytest.fixture
@@ -100,7 +101,7 @@ def test_a_chain_solves_backwards_within_its_training_range(line):
     found = solve(line[2], "--for", "water", "inlet=21", "room=1", "storage=long")
     assert found == pytest.approx({"water": 540, "inlet": 21, "cased": 21.4}, rel=1e-3)
 
-    beyond = run("solve", line[2], "--for", "water", "inlet=30", "room=1", "storage=long", "--json")
+    beyond = edgectl("solve", line[2], "--for", "water", "inlet=30", "room=1", "storage=long", "--json")
     assert beyond.exit_code == 1
     assert json.loads(beyond.stdout)["reached"] is False
     assert 600 < json.loads(beyond.stdout)["values"]["water"] < 700
@@ -126,12 +127,12 @@ def test_a_model_that_is_undefined_in_part_of_the_bounds(typed):
 
 @pytest.mark.parametrize("formula", ["y = 10 * (x > 1)", "y = 5 + 1 / (x - 1.01)", "y = 0 * x"])
 def test_a_jump_a_pole_or_a_flat_model_is_no_solution(typed, formula):
-    assert run("solve", typed(formula), "--for", "x", "y=5", "--within", 0, 3).exit_code == 1
+    assert edgectl("solve", typed(formula), "--for", "x", "y=5", "--within", 0, 3).exit_code == 1
 
 
 def test_narrow_bounds_far_from_zero_end(typed):
     model = typed("y = x - 1e15")
-    assert run("solve", model, "--for", "x", "y=0.3", "--within", 1e15, 1e15 + 1).exit_code == 1
+    assert edgectl("solve", model, "--for", "x", "y=0.3", "--within", 1e15, 1e15 + 1).exit_code == 1
 
 
 @pytest.mark.parametrize(

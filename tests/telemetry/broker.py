@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 from paho.mqtt.client import Client
 from paho.mqtt.enums import CallbackAPIVersion
 
-from tests.runtime.station import eventually, free_port
+from tests.helpers import eventually, free_port
 
 
 class Mosquitto:

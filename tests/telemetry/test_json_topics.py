@@ -4,11 +4,10 @@ import subprocess
 from contextlib import closing
 
 import jsonschema
-from click.testing import CliRunner
 
-from edgectl.cli.main import main
 from edgectl.journal.reader import Reader
-from tests.runtime.station import LEVEL, SPARE, VALVE, eventually, free_port
+from tests.helpers import edgectl, eventually, free_port
+from tests.runtime.station import LEVEL, SPARE, VALVE
 from tests.telemetry.broker import Listener, Mosquitto, dated
 
 
@@ -50,7 +49,7 @@ def test_payloads_follow_their_schemas_and_the_will_says_offline(station, mosqui
     station.kill()
     eventually(lambda: listener.json("status")[-1] == {"state": "offline"})
     for topic in ("status", "meta", "telemetry", "events"):
-        schema = json.loads(CliRunner().invoke(main, ["schema", topic]).stdout)
+        schema = json.loads(edgectl("schema", topic).stdout)
         for payload in listener.json(topic)[:3]:
             jsonschema.validate(payload, schema)
     with closing(Listener(mosquitto.port)) as late:

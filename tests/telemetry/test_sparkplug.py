@@ -5,7 +5,8 @@ import struct
 import time
 from itertools import pairwise
 
-from tests.runtime.station import LEVEL, SPARE, VALVE, eventually
+from tests.helpers import eventually
+from tests.runtime.station import LEVEL, SPARE, VALVE
 
 NAME, ALIAS, TIMESTAMP, DATATYPE, HISTORICAL, NULL, PROPERTIES = 1, 2, 3, 4, 5, 7, 9
 INT, LONG, DOUBLE, BOOLEAN, STRING = 10, 11, 13, 14, 15
