@@ -5,19 +5,19 @@ from collections.abc import Mapping, Sequence
 from math import isnan, nan
 from operator import attrgetter
 
-from firmware_io.bus_link import BusLink
 from firmware_io.device import Device
 from firmware_io.line_link import LineLink
 from firmware_io.link import Link
-from firmware_io.modbus_link import ModbusLink
-from firmware_io.outputs import Group, Outputs
-from firmware_io.plan import Numbered, by_device, plan_reads, plan_writes
+from firmware_io.modbus.bus import BusLink
+from firmware_io.modbus.link import ModbusLink
+from firmware_io.modbus.outputs import Group, Outputs
+from firmware_io.modbus.plan import Numbered, by_device, plan_reads, plan_writes
+from firmware_io.modbus.tcp import TcpLink
+from firmware_io.modbus.writes import Heartbeat
 from firmware_io.poller import Poller
 from firmware_io.quality import STALE
 from firmware_io.readings import InputRead, Readings
 from firmware_io.settings import Devices, Inputs, InputSettings, OutputPoint
-from firmware_io.tcp_link import TcpLink
-from firmware_io.writes import Heartbeat
 
 # The settings that a value depends on. It survives a reload that leaves them alone.
 _POINT_KEYS = ("device", "location", "type", "order", "scale", "offset")

@@ -6,8 +6,8 @@ from math import inf
 from typing import NamedTuple
 
 from firmware_io.address import Register
-from firmware_io.framing import FRAMINGS
-from firmware_io.plan import Numbered, by_device, plan_reads, plan_writes, writes_singly
+from firmware_io.modbus.framing import FRAMINGS
+from firmware_io.modbus.plan import Numbered, by_device, plan_reads, plan_writes, writes_singly
 from firmware_io.settings import (
     Devices,
     DeviceSettings,

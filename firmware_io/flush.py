@@ -5,7 +5,7 @@ from math import inf, isfinite
 from operator import attrgetter
 
 from firmware_io.assembly import Assembly
-from firmware_io.writes import OutputWrite
+from firmware_io.modbus.writes import OutputWrite
 
 # A write is given up when its device has been lost this often, and this time has passed.
 MOST_FAILURES = 4

@@ -10,9 +10,9 @@ from firmware_io.address import ADDRESS_COUNT, Register
 from firmware_io.assembly import modbus_link
 from firmware_io.device import Device
 from firmware_io.link import CHUNK_BYTES, SHORTEST_OPEN_TIMEOUT_S
+from firmware_io.modbus.request import Read
 from firmware_io.poller import Poller
 from firmware_io.ports import close_port, failure_words, open_port
-from firmware_io.request import Read
 from firmware_io.settings import DeviceSettings
 from firmware_io.values import FORMATS, Order, decode_raw
 

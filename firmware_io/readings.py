@@ -8,8 +8,8 @@ from math import inf, isnan, nan
 
 from firmware_io.device import Device
 from firmware_io.layout import BLOCK_COLUMNS, BOOL, DATED_S, FAILED, FLOAT, FRESH, NEWS, SIGNED, UNSIGNED
-from firmware_io.plan import Span
-from firmware_io.request import Read
+from firmware_io.modbus.plan import Span
+from firmware_io.modbus.request import Read
 from firmware_io.settings import DeviceSettings, InputSettings, stale_after_s
 from firmware_io.values import FORMATS, byte_positions
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from firmware_io.assembly import Assembly
 from firmware_io.flush import flush
-from firmware_io.modbus_link import ModbusLink
+from firmware_io.modbus.link import ModbusLink
+from firmware_io.modbus.writes import Heartbeat
 from firmware_io.poller import Poller
 from firmware_io.settings import DeviceSettings, InputSettings, OutputPoint
-from firmware_io.writes import Heartbeat
 
 
 class Scanner:

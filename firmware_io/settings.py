@@ -1,217 +1,250 @@
-"""The settings of field I/O, and the checks that span several keys. Importing this is cheap."""
+"""The keys of devices and inputs, and those of an output that say where and how it is written."""
 
 import re
-import struct
-from collections.abc import Iterator, Mapping
-from difflib import get_close_matches
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
-from firmware_io.address import ADDRESS_COUNT, Register
-from firmware_io.device_settings import DeviceSettings
-from firmware_io.point_settings import InputSettings, OutputPoint, Point
-from firmware_io.schema import Settings, format_duration
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator, WithJsonSchema
 
-__all__ = ["DeviceSettings", "InputSettings", "OutputPoint", "problems", "stale_after_s"]
+from firmware_io.address import Endpoint, Register, parse_register, parse_url
+from firmware_io.schema import Duration, Period, Range, Settings
+from firmware_io.values import DataType, Order, decode_raw, encode_raw, raw_range, register_count
+
+LINE_POLL_S = 1.0
+
+
+def _checked_url(url: str) -> str:
+    parse_url(url)
+    return url
+
+
+def _checked_pattern(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise ValueError(f"must be a regular expression ({error})") from None
+    return pattern
+
+
+def _single_bytes(text: str) -> str:
+    if not text or max(text) > "\xff":
+        raise ValueError(r'must be one or more characters up to \u00ff, such as "\r\n" or "\u0003"')
+    return text
+
+
+RegisterText = Annotated[
+    Register,
+    PlainValidator(parse_register),
+    PlainSerializer(str),
+    WithJsonSchema({"type": "string", "title": "register"}),
+]
+Pattern = Annotated[str, AfterValidator(_checked_pattern)]
+WireText = Annotated[str, AfterValidator(_single_bytes)]
+
+
+class DeviceSettings(Settings):
+    """A Modbus unit, or an instrument that sends lines of text."""
+
+    url: Annotated[str, AfterValidator(_checked_url)]
+    """`modbus+tcp://host:502`; `modbus+rtu:///dev/ttyUSB0?baud=9600&format=8E1` or `modbus+ascii:///…`;
+    `modbus+rtu+tcp://host:4001` or `modbus+ascii+tcp://…` through a raw converter; `serial:///dev/ttyUSB1` or
+    `serial+tcp://host:4001` for a line instrument. Devices with the same URL share one link."""
+    timeout_s: Period = Field(0.25, alias="timeout")
+    """How long the device may take to answer, not counting the time that the bytes take on a serial line."""
+    poll_s: Period | None = Field(None, alias="poll")
+    """How often its inputs are read, unless they say otherwise. The default is every cycle. For a line
+    instrument it is the time from one line to the next, by default 1s."""
+    retries: int = Field(1, ge=0, le=10)
+    """How many requests in a row may go unanswered before the next one marks the device as failed."""
+    pause_s: Duration = Field(0.0, alias="pause")
+    """Extra silence on the link before each request to this device."""
+    connect_delay_s: Duration = Field(0.0, alias="connect_delay")
+    """How long to wait between connecting and the first request."""
+
+    unit_id: int = Field(1, ge=0, le=255)
+    """Modbus: the unit's address. On a serial bus it is 1 to 247."""
+    echo: bool = False
+    """Modbus RTU and ASCII: the adapter hears its own requests."""
+    guard_s: Duration | None = Field(None, alias="guard")
+    """Modbus RTU and ASCII: how long the unit is left alone after a timeout, so that a late reply is thrown
+    away. Reads whose replies would look the same wait up to six times as long. The default is the timeout."""
+    heartbeat: RegisterText | None = None
+    """Modbus: a holding register that gets a counter, or a coil that toggles, while an output is armed."""
+    heartbeat_period_s: Period = Field(0.25, alias="heartbeat_period")
+    """Modbus: how often the heartbeat is written; at most once a cycle."""
+    write_function: Literal["auto", 6, 16] = "auto"
+    """Modbus: 6 writes one register (or coil, with function 5) at a time, and 16 always uses function 16 (or
+    15). "auto" uses 6 for a lone register and 16 for several."""
+    max_read: int = Field(125, ge=1, le=125)
+    """Modbus: the most registers in one read; for coils and discrete inputs, 16 times as many."""
+    max_write: int = Field(123, ge=1, le=123)
+    """Modbus: the most registers or coils in one write."""
+    max_gap: int = Field(0, ge=0, le=123)
+    """Modbus: how many unused addresses a read may span. Many devices refuse a read that spans any."""
+    max_pending: int = Field(1, ge=1, le=32)
+    """Modbus TCP: how many requests may be under way at once. Raise it only if the device's manual allows."""
+    transaction_id: Literal["strict", "swapped", "ignore"] = "strict"
+    """Modbus TCP: "swapped" is for a device that swaps the id's bytes. "ignore" is for one that does not
+    return the id, and reconnects after every timeout."""
+
+    pattern: Pattern | None = None
+    """Line: a regular expression that must match the whole line. Its named groups are the fields."""
+    terminator: WireText | None = None
+    """Line: what ends a line, such as "\\u0003" for ETX. The default is CR, LF or both."""
+    start: WireText | None = None
+    """Line: what begins a line, such as "\\u0002" for STX. Bytes outside a line are ignored."""
+    request: WireText | None = None
+    """Line: what to send each poll period, such as "SI\\r\\n", if the instrument does not stream."""
+    acknowledge: WireText | None = None
+    """Line: what to send after each line, such as "\\u0006" for ACK."""
+    require: dict[str, list[str]] = Field(default_factory=dict)
+    """Line: what fields must say for a line to be good, such as `{ status = ["ST"], unit = ["g"] }`."""
+    faults: list[Annotated[str, Field(min_length=1)]] = Field(default_factory=list)
+    """Line: texts, such as "Err", that make every field bad wherever they appear in a line."""
+    skip: Pattern | None = None
+    """Line: a regular expression for whole lines that carry no reading, such as a heading."""
+    decimal: Literal[".", ","] = "."
+    """Line: the decimal mark."""
+    checksum: Literal["sum8", "xor8"] | None = None
+    """Line: the group `checksum` is the sum or exclusive or, in hexadecimal, of the group `checked`."""
+    max_line: int = Field(256, ge=1, le=4096)
+    """Line: the longest line, in bytes."""
+
+    @property
+    def endpoint(self) -> Endpoint:
+        return parse_url(self.url)
+
+    @property
+    def is_line(self) -> bool:
+        return self.endpoint.framing == "line"
+
+    def poll_period_s(self, cycle_s: float) -> float:
+        return max(self.poll_s or (LINE_POLL_S if self.is_line else 0.0), cycle_s)
+
+
+def _not_zero(number: float) -> float:
+    if number == 0:
+        raise ValueError("must not be zero")
+    return number
+
+
+def _differing(ends: tuple[float, float]) -> tuple[float, float]:
+    if ends[0] == ends[1]:
+        raise ValueError("must be two different numbers: the values at 4 mA and at 20 mA")
+    return ends
+
+
+class Point(Settings):
+    """What inputs and outputs share."""
+
+    device: str
+    """The name of its device."""
+    # Not called `register`, because every pydantic model inherits a method of that name.
+    location: RegisterText | None = Field(None, alias="register")
+    """`holding`, `input`, `coil` or `discrete`, then the zero-based wire address, as in "input:0"."""
+    type: DataType | None = None
+    """The type in the register. The default is uint16, or bool for a coil or discrete input."""
+    order: Order = "ABCD"
+    """The order of the bytes on the wire, where A is the most significant. CDAB is low word first."""
+    scale: Annotated[float, AfterValidator(_not_zero)] = 1.0
+    """value = raw * scale + offset."""
+    offset: float = 0.0
+    """Added after the scale."""
+    unit: str = ""
+    """The engineering unit, for display."""
+    label: str = ""
+    """A description, for display."""
+
+    @property
+    def data_type(self) -> DataType:
+        return self.type or ("bool" if self.location and self.location.is_bit else "uint16")
+
+    @property
+    def width(self) -> int:
+        """How many addresses the value takes."""
+        return register_count(self.data_type)
+
+    def encode(self, value: float) -> bytes:
+        """The wire bytes nearest to a value. A coil is given as a register that holds 0 or 1."""
+        return encode_raw((value - self.offset) / self.scale, self.data_type, self.order)
+
+    def decode(self, data: bytes) -> float:
+        """The inverse of `encode`: type, order, scale and offset, with no checks."""
+        return decode_raw(data, self.data_type, self.order) * self.scale + self.offset
+
+
+class InputSettings(Point):
+    """A value read from a Modbus register, or from a field of a line."""
+
+    field: str | None = None
+    """For a line instrument: the named group of its pattern."""
+    states: dict[str, float] = Field(default_factory=dict)
+    """For a field that holds a word: the number for each, such as `{ ST = 1, US = 0 }`."""
+    bit: int | None = Field(None, ge=0, le=63)
+    """Take only this bit of the value; 0 is the least significant."""
+    scale_register: RegisterText | None = None
+    """An int16 register with a power of ten that multiplies the raw value. Both are read in one request."""
+    range_4_20ma: Annotated[tuple[float, float], AfterValidator(_differing)] | None = None
+    """The values at 4 mA and at 20 mA; `scale` and `offset` must then give milliamps. A current in one of
+    NAMUR NE 43's failure bands is bad."""
+    valid: Range | None = None
+    """A value outside [low, high] is bad."""
+    invalid_raw: list[int] = Field(default_factory=list, max_length=16)
+    """Markers for "no value", compared with the raw bits before sign and scale. They are bad."""
+    poll_s: Period | None = Field(None, alias="poll")
+    """How often it is read. The default is the device's `poll`."""
+    stale_after_s: Period | None = Field(None, alias="stale_after")
+    """The age at which a reading is stale. The default is three poll periods plus the device's timeout."""
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The addresses that must come from one request: the first, and one past the last."""
+        first = self.location.address if self.location else 0
+        exponent = self.scale_register.address if self.scale_register else first
+        return min(first, exponent), max(first + self.width, exponent + 1)
+
+    def poll_period_s(self, device: DeviceSettings, cycle_s: float) -> float:
+        return max(self.poll_s, cycle_s) if self.poll_s else device.poll_period_s(cycle_s)
+
+
+class OutputPoint(Point):
+    """A holding register or coil that is written."""
+
+    location: RegisterText = Field(alias="register")
+    """`holding` or `coil`, then the zero-based wire address, as in "holding:100"."""
+    refresh_s: Annotated[Period | None, BeforeValidator(lambda text: None if text == "never" else text)] = (
+        Field(1.0, alias="refresh")
+    )
+    """How often an unchanged value is written again. "never" writes only on change, which spares a setpoint
+    that the device keeps in EEPROM."""
+
+    @property
+    def reads_own_register(self) -> bool:
+        """Whether the register is read to learn what the device holds."""
+        return True
+
+    def range_problem(self, value: float) -> str | None:
+        """Why a value does not fit the register, if it does not."""
+        low, high = raw_range(self.data_type)
+        raw = (value - self.offset) / self.scale
+        if low - 0.5 < raw < high + 0.5 or low <= raw <= high:
+            return None
+        least, greatest = sorted(end * self.scale + self.offset for end in (low, high))
+        return f"does not fit the register, which holds {least:g} to {greatest:g} as {self.data_type}"
+
+    def address(self, device: DeviceSettings) -> dict[str, Any]:
+        """Everything that decides which actuator a value reaches, and what it means there."""
+        where: Register = self.location
+        return {
+            **{"link": device.endpoint.place, "unit_id": device.unit_id, "register": str(where)},
+            **{"type": self.data_type, "order": self.order, "scale": self.scale, "offset": self.offset},
+        }
+
 
 Devices = Mapping[str, DeviceSettings]
 Inputs = Mapping[str, InputSettings]
 Outputs = Mapping[str, OutputPoint]
-Problems = Iterator[tuple[str, str]]
-
-MODBUS_DEVICE_KEYS = (
-    *("unit_id", "echo", "guard_s", "heartbeat", "heartbeat_period_s", "write_function"),
-    *("max_read", "max_write", "max_gap", "max_pending", "transaction_id"),
-)
-LINE_DEVICE_KEYS = (
-    *("pattern", "terminator", "start", "request", "acknowledge", "require", "faults", "skip"),
-    *("decimal", "checksum", "max_line"),
-)
-MODBUS_INPUT_KEYS = ("location", "type", "order", "bit", "scale_register", "invalid_raw", "poll_s")
-LINE_INPUT_KEYS = ("field", "states")
 
 
 def stale_after_s(point: InputSettings, device: DeviceSettings, cycle_s: float) -> float:
     return point.stale_after_s or 3 * point.poll_period_s(device, cycle_s) + device.timeout_s
-
-
-def problems(devices: Devices, inputs: Inputs, outputs: Outputs, cycle_s: float) -> list[tuple[str, str]]:
-    """Each key that conflicts with another, and why."""
-    found = list(_shared_link_problems(devices))
-    for name, device in devices.items():
-        checks = _line_problems(device) if device.is_line else _modbus_problems(device)
-        found += [(f"devices.{name}.{key}", message) for key, message in checks]
-    sections: dict[str, Mapping[str, Point]] = {"inputs": inputs, "outputs": outputs}
-    for section, points in sections.items():
-        for name, point in points.items():
-            checks = _point_problems(point, devices, cycle_s)
-            found += [(f"{section}.{name}.{key}", message) for key, message in checks]
-    return found + list(_overlap_problems(devices, outputs))
-
-
-def _misplaced(settings: Settings, keys: tuple[str, ...], message: str) -> Problems:
-    """Those of `keys` that differ from their defaults."""
-    for key in sorted(settings.model_fields_set.intersection(keys)):
-        field = type(settings).model_fields[key]
-        if getattr(settings, key) != field.get_default(call_default_factory=True):
-            yield field.alias or key, message
-
-
-def _shared_link_problems(devices: Devices) -> Problems:
-    first_on_link: dict[str, str] = {}
-    for name, device in devices.items():
-        first = first_on_link.setdefault(device.endpoint.place, name)
-        shared = f"shares {device.endpoint.place} with the device {first}"
-        if first == name:
-            continue
-        if device.endpoint != devices[first].endpoint:
-            yield f"devices.{name}.url", f"{shared}, so it must have the same protocol, baud and format"
-        elif device.is_line:
-            yield f"devices.{name}.url", f"{shared}, but a line instrument needs a port to itself"
-        elif device.echo != devices[first].echo:
-            yield f"devices.{name}.echo", f"{shared}, so both must say whether the adapter echoes"
-        elif device.transaction_id != devices[first].transaction_id:
-            yield f"devices.{name}.transaction_id", f"{shared}, so both must have the same transaction_id"
-
-
-def _modbus_problems(device: DeviceSettings) -> Problems:
-    yield from _misplaced(device, LINE_DEVICE_KEYS, "applies only to a line instrument (serial://)")
-    if device.endpoint.framing == "tcp":
-        yield from _misplaced(device, ("echo", "guard_s"), "applies only to Modbus RTU and ASCII")
-        if device.transaction_id == "ignore":
-            yield from _misplaced(device, ("max_pending",), "needs transaction ids to tell replies apart")
-    else:
-        yield from _misplaced(device, ("transaction_id", "max_pending"), "applies only to modbus+tcp")
-        if not 1 <= device.unit_id <= 247:
-            yield "unit_id", f"is {device.unit_id}, but must be 1 to 247 on a serial bus; 0 is a broadcast"
-    if device.heartbeat and device.heartbeat.table not in ("holding", "coil"):
-        yield "heartbeat", f'is "{device.heartbeat}", but only a holding register or a coil can be written'
-
-
-def _line_problems(device: DeviceSettings) -> Problems:
-    yield from _misplaced(device, MODBUS_DEVICE_KEYS, "applies only to a Modbus device")
-    if device.pattern is None:
-        yield "pattern", r"is required for a line instrument, such as '(?P<weight>-?\d+\.\d) kg'"
-        return
-    groups = re.compile(device.pattern).groupindex
-    for field in device.require:
-        if field not in groups:
-            yield f"require.{field}", f"is not a named group of the pattern{_choices(field, groups)}"
-    if device.checksum and not {"checked", "checksum"} <= groups.keys():
-        yield "checksum", "needs the named groups `checked` and `checksum` in the pattern"
-
-
-def _choices(name: str, known: Mapping[str, object]) -> str:
-    if nearest := get_close_matches(name, known, n=1):
-        return f'; did you mean "{nearest[0]}"?'
-    return f"; there are {', '.join(list(known)[:10])}" if known else "; there are none"
-
-
-def _point_problems(point: Point, devices: Devices, cycle_s: float) -> Problems:
-    device = devices.get(point.device)
-    if device is None:
-        yield "device", f'is "{point.device}", which is not a device{_choices(point.device, devices)}'
-    elif isinstance(point, OutputPoint):
-        yield from _output_problems(point, device)
-    elif isinstance(point, InputSettings):
-        yield from _field_problems(point, device) if device.is_line else _input_problems(point, device)
-        # A line instrument's period is known only if it is stated.
-        period_s = cycle_s if device.is_line and not device.poll_s else point.poll_period_s(device, cycle_s)
-        if point.stale_after_s and point.stale_after_s < period_s:
-            yield "stale_after", f"must not be shorter than its poll period, {format_duration(period_s)}"
-
-
-def _field_problems(point: InputSettings, device: DeviceSettings) -> Problems:
-    yield from _misplaced(point, MODBUS_INPUT_KEYS, f"does not apply: {point.device} is a line instrument")
-    groups = re.compile(device.pattern or "").groupindex
-    if point.field is None:
-        yield "field", f"is required, and names a group in the pattern of {point.device}"
-    elif device.pattern and point.field not in groups:
-        yield (
-            "field",
-            f'is "{point.field}", which is not a group of the pattern{_choices(point.field, groups)}',
-        )
-
-
-def _register_problems(point: Point, where: Register) -> Problems:
-    if where.is_bit:
-        if point.data_type != "bool":
-            yield "type", f'is "{point.type}", but {where} is one bit, so its type is "bool"'
-        yield from _misplaced(
-            point, ("order", "bit", "scale_register"), f"does not apply: {where} is one bit"
-        )
-    elif where.address + point.width > ADDRESS_COUNT:
-        yield "register", f'is "{where}", which leaves no room for the {point.width} registers of its type'
-
-
-def _input_problems(point: InputSettings, device: DeviceSettings) -> Problems:
-    yield from _misplaced(point, LINE_INPUT_KEYS, f"does not apply: {point.device} is a Modbus device")
-    where = point.location
-    if where is None:
-        yield "register", 'is required for a Modbus device, as in "input:0"'
-        return
-    yield from _register_problems(point, where)
-    bits = 16 * point.width
-    if point.bit is not None and (point.bit >= bits or point.data_type.startswith("float")):
-        yield "bit", f"is {point.bit}, but must be a bit of an integer type, here 0 to {bits - 1}"
-    for marker in point.invalid_raw:
-        if not -(1 << bits - 1) <= marker < 1 << bits:
-            yield "invalid_raw", f"has {marker:#x}, which does not fit the {bits} bits of {point.data_type}"
-        elif point.data_type.startswith("float") and _is_meant_as_a_value(marker):
-            raw = struct.pack(">f" if bits == 32 else ">d", marker).hex().upper()
-            yield "invalid_raw", f"has {marker}, but holds raw bits: as {point.data_type} that is 0x{raw}"
-    first, end = read_span(point)
-    if point.scale_register and point.scale_register.table != where.table:
-        yield "scale_register", f"must be in the {where.table} table too, so that one request reads both"
-    elif end - first > device.max_read:
-        key = "scale_register" if point.scale_register else "type"
-        yield (
-            key,
-            f"needs {end - first} registers in one read, but the device's max_read is {device.max_read}",
-        )
-
-
-def _is_meant_as_a_value(marker: int) -> bool:
-    """As a float's bits, -9999 or 9999 would match nothing, and the device's marker would pass as good."""
-    return -(1 << 23) < marker < -1 or set(str(marker)) == {"9"}
-
-
-def read_span(point: Point) -> tuple[int, int]:
-    """The addresses that must come from one request: the first, and one past the last."""
-    first = point.location.address if point.location else 0
-    exponent = point.scale_register if isinstance(point, InputSettings) else None
-    if exponent is None:
-        return first, first + point.width
-    return min(first, exponent.address), max(first + point.width, exponent.address + 1)
-
-
-def _output_problems(point: OutputPoint, device: DeviceSettings) -> Problems:
-    if device.is_line:
-        yield "device", f'is "{point.device}", a line instrument, but an output needs a Modbus device'
-        return
-    if point.location.table not in ("holding", "coil"):
-        yield "register", f'is "{point.location}", but only a holding register or a coil can be written'
-    yield from _register_problems(point, point.location)
-    if point.width > 1 and device.write_function == 6:
-        yield "type", f"takes {point.width} registers, which function 6 cannot write in one piece"
-    elif point.width > min(device.max_write, device.max_read):
-        yield "type", f"takes {point.width} registers, more than the device's max_write or max_read"
-
-
-def _overlap_problems(devices: Devices, outputs: Outputs) -> Problems:
-    """A register has one writer, even where two devices name the same unit."""
-    claims = [
-        (f"devices.{name}.heartbeat", device, device.heartbeat, 1)
-        for name, device in devices.items()
-        if device.heartbeat
-    ]
-    claims += [
-        (f"outputs.{name}.register", devices[point.device], point.location, point.width)
-        for name, point in outputs.items()
-        if point.device in devices
-    ]
-    writers: dict[tuple[str, int, str, int], str] = {}
-    for key, device, (table, first), width in claims:
-        for address in range(first, first + width):
-            writer = writers.setdefault((device.endpoint.place, device.unit_id, table, address), key)
-            if writer != key:
-                yield key, f"writes {table}:{address}, and so does {writer.removesuffix('.register')}"
-                break

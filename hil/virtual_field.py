@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 
 from edgectl.config.load import Config
 from edgectl.core.frame import Frame, Notice, Result
-from firmware_io.point_settings import Point
 from firmware_io.quality import BAD, FAILING, GOOD, READ, STALE, WRITTEN
-from firmware_io.settings import InputSettings, stale_after_s
+from firmware_io.settings import InputSettings, Point, stale_after_s
 from firmware_io.values import raw_range
 from hil.instruments import Process
 from hil.lines import LineFormat

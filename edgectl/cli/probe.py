@@ -50,7 +50,8 @@ def command(url: str, register: str | None, duration: str, as_json: bool, **keys
 
 def _settings(url: str, keys: dict[str, Any]) -> "DeviceSettings":
     from edgectl.config.problems import ConfigError, validate
-    from firmware_io.settings import DeviceSettings, problems
+    from firmware_io.conflicts import problems
+    from firmware_io.settings import DeviceSettings
 
     if keys["request"]:
         try:

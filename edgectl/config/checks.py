@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from edgectl.config.problems import Problem, dotted, suggestion
-from firmware_io import settings as field_settings
+from firmware_io import conflicts
 
 if TYPE_CHECKING:
     from edgectl.config.load import Config
@@ -31,7 +31,7 @@ def cross_problems(config: "Config") -> Iterator[Problem]:
 
     inputs = {name: point for name, point in config.inputs.items() if on_sound_device(point.device)}
     outputs = {name: point for name, point in config.outputs.items() if on_sound_device(point.device)}
-    yield from field_settings.problems(config.devices, inputs, outputs, config.controller.cycle_s)
+    yield from conflicts.problems(config.devices, inputs, outputs, config.controller.cycle_s)
     yield from _shared_names(config)
     yield from _output_problems(config)
     yield from _interlock_problems(config)

@@ -9,11 +9,10 @@ from pydantic import AfterValidator, Field
 from edgectl.config.load import Config
 from edgectl.config.problems import Problem, suggestion
 from edgectl.telemetry.settings import BrokerSettings
-from firmware_io import settings as field_settings
+from firmware_io import conflicts
 from firmware_io.address import parse_url
-from firmware_io.point_settings import OutputPoint
 from firmware_io.schema import Settings
-from firmware_io.settings import DeviceSettings, InputSettings
+from firmware_io.settings import DeviceSettings, InputSettings, OutputPoint
 from hil.files import read_settings
 from hil.plant import Plant
 
@@ -80,7 +79,7 @@ def _problems(file: BenchFile, config: Config, plant: Plant) -> Iterator[Problem
             if name not in known:
                 yield f"{table}.{name}", f"there is none of that name; {suggestion(name, known)}"
     yield from _serving_problems(file, config)
-    for key, why in field_settings.problems(
+    for key, why in conflicts.problems(
         file.devices, file.valves, file.sensors, config.controller.cycle_s
     ):
         table, dot, rest = key.partition(".")

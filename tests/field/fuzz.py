@@ -16,8 +16,8 @@ from edgectl.core.expression import Expression, ExpressionError
 from edgectl.core.signals import SignalTable
 from edgectl.errors import InputError
 from firmware_io.address import parse_register, parse_url
-from firmware_io.framing import FRAMINGS, FramingError
 from firmware_io.lines import LineError
+from firmware_io.modbus.framing import FRAMINGS, FramingError
 from firmware_io.quality import GOOD, STALE
 from tests.field.test_lines import INSTRUMENTS, parts
 

@@ -14,10 +14,11 @@ from array import array
 from collections import defaultdict
 from contextlib import suppress
 
+from firmware_io.conflicts import problems
 from firmware_io.poller import Poller
 from firmware_io.quality import GOOD, QUALITY_NAMES
 from firmware_io.scanner import Scanner
-from firmware_io.settings import DeviceSettings, InputSettings, OutputPoint, problems
+from firmware_io.settings import DeviceSettings, InputSettings, OutputPoint
 
 PATIENCE_S = 30
 TICK_S = 0.001

@@ -7,7 +7,7 @@ from typing import get_args
 
 import pytest
 
-from firmware_io.plan import by_device, plan_reads
+from firmware_io.modbus.plan import by_device, plan_reads
 from firmware_io.quality import WRITTEN
 from firmware_io.values import DataType, Order
 from tests.field.rig import settings

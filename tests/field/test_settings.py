@@ -4,7 +4,8 @@ import pytest
 from pydantic import ValidationError
 
 from firmware_io.bus_load import bus_loads
-from firmware_io.settings import DeviceSettings, problems
+from firmware_io.conflicts import problems
+from firmware_io.settings import DeviceSettings
 from tests.field.rig import settings
 
 TCP = {"url": "modbus+tcp://plc"}

@@ -7,12 +7,12 @@ from math import inf, isfinite, nan
 from operator import itemgetter
 
 from firmware_io.device import Device
-from firmware_io.modbus_link import ModbusLink
-from firmware_io.plan import Span
+from firmware_io.modbus.link import ModbusLink
+from firmware_io.modbus.plan import Span
+from firmware_io.modbus.request import Read
+from firmware_io.modbus.writes import OutputWrite
 from firmware_io.quality import BAD, FAILING, GOOD, READ, STALE, WRITTEN
-from firmware_io.request import Read
 from firmware_io.settings import OutputPoint
-from firmware_io.writes import OutputWrite
 
 
 class Outputs:

@@ -3,11 +3,11 @@
 from math import inf
 
 from firmware_io.device import Device
-from firmware_io.framing import MBAP_SIZE, FramingError, split_mbap
-from firmware_io.messages import is_exception_to, mismatch_words
-from firmware_io.modbus_link import ModbusLink
+from firmware_io.modbus.framing import MBAP_SIZE, FramingError, split_mbap
+from firmware_io.modbus.link import ModbusLink
+from firmware_io.modbus.messages import is_exception_to, mismatch_words
+from firmware_io.modbus.request import Request
 from firmware_io.poller import Poller
-from firmware_io.request import Request
 
 MOST_REMEMBERED = 64
 LONGEST_RUN_BYTES = 16384

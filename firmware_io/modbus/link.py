@@ -6,12 +6,12 @@ from math import inf
 from operator import attrgetter
 from typing import Self
 
-from firmware_io.closing import MOMENT_S, ClosingHabit
 from firmware_io.device import Device
 from firmware_io.link import FIRST_BACK_OFF_S, LONGEST_BACK_OFF_S, Link, back_off_s
-from firmware_io.messages import PASSING_EXCEPTIONS, exception_words
+from firmware_io.modbus.closing import MOMENT_S, ClosingHabit
+from firmware_io.modbus.messages import PASSING_EXCEPTIONS, exception_words
+from firmware_io.modbus.request import Read, Request
 from firmware_io.poller import Poller
-from firmware_io.request import Read, Request
 from firmware_io.schema import format_duration
 
 # While others need the link, a silent unit or request gets a fifth of its time at first, then a twentieth.

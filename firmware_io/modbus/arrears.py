@@ -10,7 +10,7 @@ deliver the first reply out of turn, and for a while longer that is watched for.
 
 from dataclasses import dataclass
 
-from firmware_io.messages import EXCEPTION_BIT
+from firmware_io.modbus.messages import EXCEPTION_BIT
 
 # A reply is given up for good this many guard times after its timeout.
 PATIENCE_GUARDS = 6

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from pymodbus.framer import FramerAscii, FramerRTU, FramerSocket
 
-from firmware_io.messages import EXCEPTION_BIT
+from firmware_io.modbus.messages import EXCEPTION_BIT
 
 MBAP_SIZE = 6
 LONGEST_BODY = 254

@@ -4,15 +4,15 @@ from collections import Counter
 from functools import cached_property
 from math import inf
 
-from firmware_io.arrears import Arrears
 from firmware_io.device import Device
-from firmware_io.echo import EchoFilter
-from firmware_io.framing import FRAMINGS, Found, FramingError
-from firmware_io.messages import ACKNOWLEDGE, EXCEPTION_BIT, is_exception_to, mismatch_words
-from firmware_io.modbus_link import ModbusLink
+from firmware_io.modbus.arrears import Arrears
+from firmware_io.modbus.echo import EchoFilter
+from firmware_io.modbus.framing import FRAMINGS, Found, FramingError
+from firmware_io.modbus.link import ModbusLink
+from firmware_io.modbus.messages import ACKNOWLEDGE, EXCEPTION_BIT, is_exception_to, mismatch_words
+from firmware_io.modbus.repeats import Repeats
+from firmware_io.modbus.request import Read, Request
 from firmware_io.poller import Poller
-from firmware_io.repeats import Repeats
-from firmware_io.request import Read, Request
 
 ONLY = b""  # The key of the one request that can be under way.
 # After a damaged or suspect frame, a better one gets this long beyond twice the unit's slowest time.

@@ -4,8 +4,8 @@ from math import inf, nan
 
 from firmware_io.address import Register
 from firmware_io.device import Device
-from firmware_io.framing import FRAMINGS, MBAP_SIZE
-from firmware_io.messages import read_body, read_reply_start
+from firmware_io.modbus.framing import FRAMINGS, MBAP_SIZE
+from firmware_io.modbus.messages import read_body, read_reply_start
 
 
 def length_header(body_size: int) -> bytes:

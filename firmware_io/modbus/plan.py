@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from firmware_io.address import Register
-from firmware_io.settings import DeviceSettings, InputSettings, OutputPoint, read_span
+from firmware_io.settings import DeviceSettings, InputSettings, OutputPoint
 
 AnyPoint = TypeVar("AnyPoint", InputSettings, OutputPoint)
 Numbered = list[tuple[int, AnyPoint]]
@@ -35,7 +35,7 @@ def plan_reads(device: DeviceSettings, inputs: Numbered[InputSettings], cycle_s:
     """Neighbours with the same period are read together. A value is never parted from itself or its scale."""
     device_period_s = device.poll_period_s(cycle_s)
     wanted = sorted(
-        (max(point.poll_s or device_period_s, cycle_s), point.location.table, *read_span(point), place)
+        (max(point.poll_s or device_period_s, cycle_s), point.location.table, *point.span, place)
         for place, point in inputs
         if point.location
     )

@@ -9,14 +9,14 @@ from pymodbus.pdu import pack_bitstring
 
 from firmware_io.address import Register
 from firmware_io.device import Device
-from firmware_io.messages import WRONG_FUNCTION_EXCEPTIONS, write_start
-from firmware_io.modbus_link import ModbusLink
-from firmware_io.plan import writes_singly
-from firmware_io.request import Request, length_header
+from firmware_io.modbus.link import ModbusLink
+from firmware_io.modbus.messages import WRONG_FUNCTION_EXCEPTIONS, write_start
+from firmware_io.modbus.plan import writes_singly
+from firmware_io.modbus.request import Request, length_header
 from firmware_io.values import FORMATS, byte_positions, raw_range
 
 if TYPE_CHECKING:
-    from firmware_io.outputs import Group
+    from firmware_io.modbus.outputs import Group
 
 ACKNOWLEDGED_BYTES = 6
 # A PLC may read the counter as signed, and may take zero for "never written".

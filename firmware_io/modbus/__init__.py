@@ -1,0 +1,1 @@
+"""Modbus: requests, the order in which they go, and which replies are believed."""
