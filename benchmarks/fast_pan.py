@@ -1,59 +1,91 @@
 """The pan's whole controller at a 2 ms and a 1 ms period, beside an empty loop.
 
 The clock is sped up, so that the filter and the predictive controller work as often, cycle for cycle, as on
-the plant. A recorded strike is played from one Modbus TCP device, because no serial line could keep up.
+the plant. The simulated pan answers from one Modbus TCP device, because no serial line could keep up.
 """
 
 import os
+import struct
 import threading
 import time
 from contextlib import suppress
 
-import numpy as np
 import structlog
 
 from benchmarks.rig.contenders import workplace
-from benchmarks.rig.devices import devices
+from benchmarks.rig.devices import Server, serving
 from benchmarks.table import show
 from edgectl.config.load import load_config
-from edgectl.core.frame import Command, Frame
+from edgectl.core.frame import SAFE, Command, Frame
 from edgectl.runtime.clock import Clock
 from edgectl.runtime.daemon import Daemon
 from hil.catalog import find_plant
-from hil.virtual import VirtualBench
+from hil.instruments import Process
 
 DURATION_S = float(os.environ.get("DURATION_S", 60))
-ROUNDS = 3
+ROUNDS = 6
 PRIORITY = 50
+FIRST_VALVE, PERCENT_PER_COUNT = 100, 0.01
+LOOK_EVERY_CYCLES = 24
+
+
+class Pan(Server):
+    """Moves on by a cycle at each first read. Valves are in the config's order: registers, then coils."""
+
+    def __init__(self, pipe):
+        plant = find_plant("sugar_pan")(1)
+        config = load_config(plant.config_path())
+        self.process = Process(plant, list(config.inputs), config.controller.cycle_s)
+        self.process.step()
+        self.demands = plant.demand.array
+        super().__init__(pipe, 1, [self.process.readings], 0.0)
+
+    def answer(self, request, port, now_s):
+        function, address, count = struct.unpack_from(">BHH", request, 7)
+        if function == 4 and address == 0:
+            self.process.step()
+            self.frames[0] = self.process.readings.astype(">f4").tobytes()
+        elif function in (6, 16) and address < FIRST_VALVE + len(self.demands):
+            counts = [count] if function == 6 else struct.unpack_from(f">{count}H", request, 13)
+            for place, one in enumerate(counts, address - FIRST_VALVE):
+                self.demands[place] = one * PERCENT_PER_COUNT
+        elif function in (5, 15):
+            coils = [count > 0] if function == 5 else [request[13] >> bit & 1 for bit in range(count)]
+            for place, one in enumerate(coils, address - 2):
+                self.demands[place] = one
+        return super().answer(request, port, now_s)
 
 
 class Boiling(Daemon):
-    """Starts a strike whenever the recording does, and counts the cycles under predictive control."""
+    """Boils strike after strike, takes tripped valves back, and counts cycles under predictive control."""
 
-    rows = predictive_cycles = 0
+    predictive_cycles = 0
 
     def rest(self):
-        table = self.controller.table
-        boiler = table.indices["boiler"]
-        self.predictive_cycles += table.values[boiler] == table.infos[boiler].states.index("in control")
+        self.predictive_cycles += self.word("boiler") == "in control"
         if self.frame.cycle == 1:
             threading.Timer(self.duration_s, self.request_stop).start()
-        if self.frame.cycle % self.rows == 1:
-            for command in self.restart:
-                self.desk.put(command, lambda refusal: None)
+        if self.frame.cycle % LOOK_EVERY_CYCLES == 1:
+            if word := {"idle": "start", "complete": "start", "held": "restart"}.get(
+                self.word("strike.state")
+            ):
+                self.order("set", {"strike.command": word})
+            if tripped := [name for name, output in self.controller.outputs.items() if output.mode == SAFE]:
+                self.order("mode", dict.fromkeys(tripped, "auto"))
         super().rest()
 
+    def word(self, signal):
+        table = self.controller.table
+        value = table.values[index := table.indices[signal]]
+        return table.infos[index].states[int(value)] if value == value else None
 
-class Unskipping(Clock):
-    """Missed slots are counted, but leave the controller's time in step with the recording."""
-
-    def begin_cycle(self, frame):
-        now_s = super().begin_cycle(frame)
-        frame.time_s = frame.cycle * self.cycle_s
-        return now_s
+    def order(self, verb, targets):
+        self.desk.put(Command(verb, targets, "benchmark"), lambda refusal: None)
 
 
 def empty_loop(period_s, duration_s):
+    with suppress(PermissionError):
+        os.sched_setscheduler(0, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, os.sched_param(PRIORITY))
     clock, frame, missed = Clock(), Frame.empty(0, 0), 0
     clock.start(period_s, 0.0)
     while frame.time_s < duration_s:
@@ -73,35 +105,24 @@ def overrides(config, port, broker):
     return {"devices": field, "inputs": inputs, "mqtt": {"url": broker.url, "every": "4min"}, **controller}
 
 
-def daemon_run(path, config, strike, period_s, duration_s):
-    with workplace() as (folder, broker), devices(1, strike.shape[1], 0.0, strike) as field:
+def daemon_run(period_s, duration_s):
+    path = find_plant("sugar_pan")(1).config_path()
+    config = load_config(path)
+    with workplace() as (folder, broker), serving(Pan) as field:
         speed = config.controller.cycle_s / period_s
-        daemon = Boiling(
-            path, folder / "state", clock=Unskipping(speed), overrides=overrides(config, *field.ports, broker)
-        )
-        daemon.rows, daemon.duration_s = len(strike), duration_s
-        daemon.restart = [
-            Command("set", {"strike.command": word}, "benchmark") for word in ("abort", "start")
-        ]
-        daemon.restart.append(Command("mode", dict.fromkeys(config.outputs, "auto"), "benchmark"))
+        daemon = Boiling(path, folder / "state", speed, overrides=overrides(config, *field.ports, broker))
+        daemon.duration_s = duration_s
         daemon.run()
     return daemon.timing.summary(), daemon.frame.cycle, daemon.predictive_cycles
 
 
 def main():
     structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
-    plant = find_plant("sugar_pan")(1)
-    path = plant.config_path()
-    config, bench = load_config(path), VirtualBench(plant)
-    recording = bench.run(6 * 3600, record=list(config.inputs))
-    strike = np.column_stack([recording[name] for name in config.inputs])
     rows = []
     for period_s in (0.002, 0.001):
         runs, empty = [], []
         for _ in range(ROUNDS):
-            runs.append(daemon_run(path, config, strike, period_s, DURATION_S / ROUNDS))
-            with suppress(PermissionError):
-                os.sched_setscheduler(0, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, os.sched_param(PRIORITY))
+            runs.append(daemon_run(period_s, DURATION_S / ROUNDS))
             empty.append(empty_loop(period_s, DURATION_S / ROUNDS))
         cycles, busy = sum(run[1] for run in runs), runs[-1][0]["busy_us"]
         missed = [run[0]["overruns"] for run in runs]

@@ -30,12 +30,15 @@ class Devices:
         return self._pipe.recv()
 
 
+def devices(count, tags, delay_s):
+    """Each read of the first tag moves on to the next row of readings."""
+    return serving(Server, count, readings(FRAMES, tags, 1), delay_s)
+
+
 @contextmanager
-def devices(count, tags, delay_s, rows=None):
-    """Each read of the first tag moves on to the next of `rows`, by default waves."""
-    rows = readings(FRAMES, tags, 1) if rows is None else rows
+def serving(server, *arguments):
     ours, theirs = multiprocessing.Pipe()
-    process = multiprocessing.get_context("spawn").Process(target=Server, args=(theirs, count, rows, delay_s))
+    process = multiprocessing.get_context("spawn").Process(target=server, args=(theirs, *arguments))
     process.start()
     try:
         yield Devices(ours)
