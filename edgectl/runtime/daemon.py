@@ -32,6 +32,7 @@ from edgectl.runtime.recovery import Recovery, recover
 from edgectl.runtime.reloader import Reloader
 from edgectl.runtime.safe import write_within_s
 from edgectl.runtime.timing import Timing
+from edgectl.telemetry.background import fits
 from edgectl.telemetry.publisher import Publisher
 from firmware_io.scanner import Scanner
 
@@ -141,7 +142,7 @@ class Daemon:
                 self.inbox.serve()
             if self.keeper.busy:
                 self._settle_state()
-            if clock.now() >= self._chores_due_s:
+            if (now_s := clock.now()) >= self._chores_due_s and fits(now_s, clock.due_s, self._chores_due_s):
                 self._do_chores()
             until_s = due_s = clock.due_s - clock.lead_s
             if self.publisher:

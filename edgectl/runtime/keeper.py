@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from operator import or_
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -27,6 +28,7 @@ class Keeper:
         self.arming: dict[str, int] = {}
         self.unrecorded: dict[str, int] = {}
         self.withholds = False  # An output could be written in a cycle with no command, were it not marked.
+        self._marks: list[int] = []  # UNRECORDED or 0 for each output, in the controller's order.
         self._state_dir = state_dir
         self._wake = wake
         self._disk = Disk("state")
@@ -51,23 +53,19 @@ class Keeper:
     def note(self, controller: Controller, **changes: Any) -> None:
         """Call when a mode, a trip or a setting may have changed."""
         earlier, state = self.state, replace(self.state, **durable(controller), **changes)
-        # `marked` relies on the order of the outputs, which equality ignores.
-        if state == earlier and self._version and list(state.outputs) == list(earlier.outputs):
-            return
-        if self._saved_version == self._version:
-            self._behind_since_s = monotonic()
         self.state = state
-        self._version += 1
-        self.arming = self._newcomers(self.arming, earlier.armed, state.armed)
-        self.unrecorded = self._newcomers(self.unrecorded, earlier.live, state.live)
+        if state != earlier or not self._version:
+            if self._saved_version == self._version:
+                self._behind_since_s = monotonic()
+            self._version += 1
+            self.arming = self._newcomers(self.arming, earlier.armed, state.armed)
+            self.unrecorded = self._newcomers(self.unrecorded, earlier.live, state.live)
+            self._submit()
         self._review_withholding()
-        self._submit()
 
     def marked(self, status: bytearray) -> bytearray:
         """The outputs' status, with those marked that the file would not have `edgectl safe` write to."""
-        recorded = set(self.state.live).difference(self.unrecorded)
-        outputs = zip(self.state.outputs, status, strict=True)
-        return bytearray(bits if name in recorded else bits | UNRECORDED for name, bits in outputs)
+        return bytearray(map(or_, status, self._marks))
 
     def when_saved(self, then: Callable[[str | None], None]) -> None:
         """Have `settle` call this once the present state is on disk, or with the reason why it is not."""
@@ -103,7 +101,10 @@ class Keeper:
         return {name: waiting.get(name, self._version) for name in now if name not in settled}
 
     def _review_withholding(self) -> None:
-        self.withholds = bool(self.unrecorded) or self.state.armed != self.state.live
+        live = self.state.live
+        recorded = set(live).difference(self.unrecorded)
+        self._marks = [0 if name in recorded else UNRECORDED for name in self.state.outputs]
+        self.withholds = bool(self.unrecorded) or self.state.armed != live
 
     def _submit(self) -> None:
         self._tried_s = monotonic()

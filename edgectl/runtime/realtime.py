@@ -4,6 +4,7 @@ import ctypes
 import gc
 import os
 import sys
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,8 @@ from edgectl.config.tables import ControllerSettings
 PR_SET_TIMERSLACK = 29
 MCL_CURRENT, MCL_FUTURE, MCL_ONFAULT = 1, 2, 4
 SWITCH_INTERVAL_S = 100e-6
+STEADY_HELPERS = ("journal", "state", "checkpoints", "log")
+HELPER_PRIORITY = 1
 
 
 def settle() -> None:
@@ -43,8 +46,13 @@ def _attempt(wanted: Any, action: Callable[[Any], None], hint: str) -> dict[str,
 
 
 def _set_priority(priority: int) -> None:
-    # Helper threads started later must not inherit it.
-    os.sched_setscheduler(0, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, os.sched_param(priority))
+    # Threads started later, which may compile for seconds, must not inherit it.
+    policy = os.SCHED_FIFO | os.SCHED_RESET_ON_FORK
+    os.sched_setscheduler(0, policy, os.sched_param(priority))
+    # If another program could stop one of these while it holds the GIL, it would stop the cycle too.
+    for thread in threading.enumerate():
+        if thread.name in STEADY_HELPERS and thread.native_id and priority > HELPER_PRIORITY:
+            os.sched_setscheduler(thread.native_id, policy, os.sched_param(HELPER_PRIORITY))
 
 
 def _pin(cpus: tuple[int, ...]) -> None:

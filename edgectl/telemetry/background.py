@@ -1,4 +1,4 @@
-"""Work that may block, kept off the control thread."""
+"""Keeping other work out of the cycle's way: on a thread if it may block, and otherwise in the slack."""
 
 import threading
 from collections.abc import Callable
@@ -24,6 +24,11 @@ def in_thread(name: str, job: Callable[[], Outcome]) -> Future[Outcome]:
 
     threading.Thread(target=work, name=name, daemon=True).start()
     return future
+
+
+def fits(now_s: float, due_s: float, wanted_s: float) -> bool:
+    """Whether to begin a chore before the cycle at `due_s`. It waits for more slack, but not for ever."""
+    return now_s < due_s - MARGIN_S or now_s >= wanted_s + LONGEST_PAUSE_S
 
 
 class Slack:

@@ -14,7 +14,7 @@ from edgectl.core.controller import Controller
 from edgectl.core.frame import Event, Frame, Result
 from edgectl.errors import InputError
 from edgectl.journal.reader import Position
-from edgectl.telemetry.background import in_thread
+from edgectl.telemetry.background import fits, in_thread
 from edgectl.telemetry.feed import Feed, Surroundings
 from edgectl.telemetry.gate import Gate, Obey
 from edgectl.telemetry.json_feed import JsonFeed
@@ -26,7 +26,6 @@ FORMAT_VERSION = 1
 BUSY_EVERY_S, IDLE_EVERY_S = 0.003, 0.05
 # A wake-up costs more than the work, so with nothing to do only a long cycle is interrupted for it.
 WAKE_AFTER_S = 0.2
-LEAST_SLACK_S = 0.0007  # With less, work waits for the next cycle's slack, but not for ever.
 SAVE_EVERY_S = 5.0
 CLOSE_WITHIN_S = 1.0
 
@@ -77,11 +76,10 @@ class Publisher:
 
     def warm_up(self, within_s: float) -> None:
         """Give a broker that is there the chance to get the first row live."""
-        self.work(0.0)
+        self._serve(0.0)
         dials = [feed.connection.dialling for feed in self._feeds.values() if feed.connection.dialling]
         concurrent.futures.wait(dials, within_s)
-        self._work_due_s = 0.0
-        self.work(0.0)
+        self._serve(0.0)
 
     def record(self, frame: Frame, result: Result) -> None:
         self._cycle = cycle = frame.cycle
@@ -99,20 +97,10 @@ class Publisher:
 
     def work(self, due_s: float) -> float:
         """Use the time before the next cycle, and return when to be called again."""
-        if (now_s := monotonic()) < self._work_due_s:
-            return self._wake_s
-        if now_s > due_s - LEAST_SLACK_S and now_s < self._work_due_s + IDLE_EVERY_S:
-            return due_s
-        busy = False
-        for feed in self._feeds.values():
-            try:
-                busy |= feed.work(due_s, (self._run, self._cycle))
-            except Exception as error:
-                feed.fail(repr(error))
-        if now_s >= self._save_due_s or self._gate.changed:
-            self._save_progress()
-        self._work_due_s = monotonic() + (BUSY_EVERY_S if busy else IDLE_EVERY_S)
-        self._wake_s = self._work_due_s + (0.0 if busy else WAKE_AFTER_S)
+        if (now_s := monotonic()) >= self._work_due_s:
+            if not fits(now_s, due_s, self._work_due_s):
+                return due_s
+            self._serve(due_s)
         return self._wake_s
 
     def close(self) -> None:
@@ -120,6 +108,18 @@ class Publisher:
         for feed in self._feeds.values():
             _leave(feed, deadline_s)
         self._save_progress()
+
+    def _serve(self, due_s: float) -> None:
+        busy = False
+        for feed in self._feeds.values():
+            try:
+                busy |= feed.work(due_s, (self._run, self._cycle))
+            except Exception as error:
+                feed.fail(repr(error))
+        if monotonic() >= self._save_due_s or self._gate.changed:
+            self._save_progress()
+        self._work_due_s = monotonic() + (BUSY_EVERY_S if busy else IDLE_EVERY_S)
+        self._wake_s = self._work_due_s + (0.0 if busy else WAKE_AFTER_S)
 
     def _make_feeds(self, controller: Controller, settings: MqttSettings) -> dict[str, Feed]:
         config, latest = controller.config, (self._run, self._cycle)

@@ -4,6 +4,7 @@ import signal
 import socket
 import stat
 import subprocess
+from contextlib import suppress
 
 import pytest
 
@@ -251,3 +252,17 @@ def test_safe_tries_every_device_and_says_which_failed(station):
     station.kill()
     result = station.cli("safe")
     assert (result.exit_code, "FAILED   lost" in result.stdout, station.rack.registers[VALVE]) == (1, True, 5)
+
+
+def test_status_says_whether_real_time_settings_took(station):
+    station.edit('cycle = "20ms"', 'cycle = "20ms"\npriority = 7\ncpus = [4095]')
+    station.start()
+    realtime = station.status()["realtime"]
+    assert realtime["cpus"]["took"] is False
+    eventually(lambda: "controller.cpus did not take" in station.log_path.read_text())
+    priorities = []
+    for thread in os.scandir(f"/proc/{station.process.pid}/task"):
+        with suppress(ProcessLookupError):  # The thread that answered `status` may be ending.
+            priorities.append(os.sched_getparam(int(thread.name)).sched_priority)
+    # The loop, then the journal's, the state file's, the checkpoints' and the log's threads.
+    assert sorted(filter(None, priorities)) == ([1, 1, 1, 1, 7] if realtime["priority"]["took"] else [])
