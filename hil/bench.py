@@ -1,6 +1,6 @@
 """What the three levels of the bench have in common: a plant, a controller, and something between them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -93,6 +93,9 @@ class Bench:
         or "overrides" for changes to the config.
         """
         return None
+
+    def first_lack(self, needs: Iterable[str]) -> str | None:
+        return next(filter(None, map(self.lacks, sorted(filter(None, needs)))), None)
 
     def show_faults(self, broker_down: bool) -> None:
         """The modules' faults have changed."""

@@ -9,7 +9,8 @@ from firmware_io.schema import parse_duration
 from hil.bench import Bench
 from hil.faults import Upset
 from hil.injector import Active, Injector
-from hil.scenario.checks import clock
+from hil.recording import clock
+from hil.scenario.checks import why_no_condition
 from hil.scenario.format import Action
 from hil.scenario.script import action_problems, perform
 from hil.watch import Formula, Watch
@@ -105,31 +106,33 @@ class Driver:
         if problems := list(action_problems(action, self.injector)):
             raise ConfigError(problems)
         self._need("commands")
-        (command,) = perform(action, self.injector)
+        commands = perform(action, self.injector)
         for _ in range(ANSWER_WITHIN_CYCLES):
             self.step()
             if not panel.unanswered:
                 break
-        for refused, why in panel.refused:
-            if refused is command:
-                raise RefusedError(why)
+        if why := panel.why_lost(commands):
+            raise EdgectlError(f"the command did not reach the controller: {why}")
+        if why := panel.why_refused(commands):
+            raise RefusedError(why)
 
     def _cycles(self, duration: str) -> int:
         return max(1, round(parse_duration(duration) / self.bench.cycle_s))
 
     def _formula(self, text: str) -> Formula:
         formula = self._watch.formula(text)
-        for need in formula.needs:
-            self._need(need)
+        self._need(*formula.needs)
         return formula
 
-    def _need(self, need: str) -> None:
-        if why := self.bench.lacks(need):
+    def _need(self, *needs: str) -> None:
+        if why := self.bench.first_lack(needs):
             raise LackingError(why)
 
     def _holds_after_step(self, formula: Formula) -> bool:
         self.step()
         self._watch.sample()
+        if why := why_no_condition(formula.expression.value()):
+            raise AssertionError(f"{formula.expression.text}: {why}")
         return formula.expression.holds()
 
     def _circumstances(self, formula: Formula) -> str:

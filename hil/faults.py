@@ -38,10 +38,8 @@ FAULTS = {
     "controller_kill": Kind(""),
     "power_cut": Kind(""),
 }
-FAULT_KEYS = {key for kind in FAULTS.values() for key in (kind.target, *kind.needs, *kind.may_have)} - {
-    "",
-    "for",
-}
+FAULT_KEYS = {key for kind in FAULTS.values() for key in (kind.target, *kind.needs, *kind.may_have)}
+FAULT_KEYS -= {"", "for"}
 
 
 class Upset(Settings):
@@ -54,7 +52,7 @@ class Upset(Settings):
     ramp_s: Duration = Field(0.0, alias="ramp")
     """How long a disturbance takes to come, and to go."""
     for_s: Period | None = Field(None, alias="for")
-    """How long it lasts. By default it stays, but a spike lasts one cycle."""
+    """How long it lasts. By default it stays, but a spike lasts one reading."""
 
     sensor: str | None = None
     """The input that a sensor fault strikes."""

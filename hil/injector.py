@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from math import inf
+from math import ceil, inf
 
 from edgectl.config.problems import suggestion
 from hil.bench import Bench
@@ -59,7 +59,7 @@ class Injector:
 
     def begin(self, upset: Upset) -> Active:
         bench = self.bench
-        length_s = upset.for_s or (bench.cycle_s if upset.fault == "spike" else inf)
+        length_s = upset.for_s or (self._reading_s(upset.target) if upset.fault == "spike" else inf)
         for name in upset.disturbance.keys() - self._standing_disturbances().keys():
             self._undisturbed[name] = self._goal(name)
         active = Active(upset, bench.time_s + length_s)
@@ -75,6 +75,8 @@ class Injector:
         return active
 
     def end(self, active: Active) -> None:
+        if active not in self.active:
+            return  # Its time has run out already.
         self.active.remove(active)
         goals = self._undisturbed | self._standing_disturbances()
         changed = [name for name in active.upset.disturbance if goals[name] != self._goal(name)]
@@ -99,6 +101,13 @@ class Injector:
             self.bench.plant.disturbance[name] = ramp.end + (1 - done) * (ramp.start - ramp.end)
             if done == 1:
                 del self._ramps[name]
+
+    def _reading_s(self, sensor: str) -> float:
+        """How long a value must stand for the instrument to sample it, and the controller to poll it."""
+        bench, point = self.bench, self.bench.config.inputs[sensor]
+        held_s = bench.cycle_s * bench.process.sensors["period"][bench.process.inputs.index(sensor)]
+        polled_s = point.poll_period_s(bench.config.devices[point.device], bench.cycle_s)
+        return float(held_s * ceil(polled_s / held_s - 1e-9))
 
     def _standing_disturbances(self) -> dict[str, float]:
         """Where two change the same one, the later wins."""

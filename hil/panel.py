@@ -19,8 +19,9 @@ class Panel:
         self.states = {info.name: info.states for info in controller.table.infos if info.states}
         self.output_indices = {name: index for index, name in enumerate(controller.outputs)}
         self.pending: list[Command] = []
-        self.unanswered = 0  # Commands that are on their way to a controller in another process.
-        self.refused: list[tuple[Command, str]] = []  # Every command that was refused so far, and why.
+        self.unanswered: list[Command] = []  # On their way to a controller in another process.
+        self.refused: list[tuple[Command, str]] = []  # Every command that the controller refused, and why.
+        self.lost: list[tuple[Command, str]] = []  # Those that it never got or never answered.
         self.go_dark()
 
     def go_dark(self) -> None:
@@ -69,14 +70,31 @@ class Panel:
         return commands
 
     def send_off(self) -> tuple[Command, ...]:
-        """Take the commands for a controller in another process. Each must then be `answered`."""
-        self.unanswered += len(self.pending)
+        """Take the commands for a controller in another process. Each is later answered or lost."""
+        self.unanswered += self.pending
         return self.take_commands()
 
     def answered(self, command: Command, refusal: str | None) -> None:
-        self.unanswered -= 1
+        self.unanswered = [other for other in self.unanswered if other is not command]
         if refusal is not None:
             self.refused.append((command, refusal))
 
-    def refuse_pending(self, why: str) -> None:
-        self.refused += [(command, why) for command in self.take_commands()]
+    def lose(self, command: Command, why: str) -> None:
+        self.answered(command, None)
+        self.lost.append((command, why))
+
+    def lose_pending(self, why: str) -> None:
+        self.lost += [(command, why) for command in self.take_commands()]
+
+    def why_refused(self, commands: Iterable[Command]) -> str | None:
+        return _first_reason(commands, self.refused)
+
+    def why_lost(self, commands: Iterable[Command]) -> str | None:
+        """Silence is neither a yes nor a no, so a command that still waits counts too."""
+        waiting = [(command, "no answer came") for command in (*self.pending, *self.unanswered)]
+        return _first_reason(commands, self.lost + waiting)
+
+
+def _first_reason(commands: Iterable[Command], reasons: list[tuple[Command, str]]) -> str | None:
+    # By identity, as the same command may be given twice.
+    return next((why for command in commands for other, why in reasons if other is command), None)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from hil.levels import BenchMaker
     from hil.live.daemon_driver import DaemonDriver
     from hil.plant import Plant
-    from hil.scenario.runner import Outcome
+    from hil.scenario.outcome import Outcome
 
 MARK = "plant(name, seed=1, config=None, overrides={}, options={}, operator=True, broker=False)"
 
@@ -64,9 +64,8 @@ def _opened(request: pytest.FixtureRequest, plant: "Plant", make_bench: "BenchMa
     bench.needs = {need for need in ("broker", "overrides") if keys.get(need)}
     if isinstance(keys.get("broker"), str):
         bench.broker_url = keys["broker"]
-    for need in bench.needs:
-        if why := bench.lacks(need):
-            pytest.skip(why)
+    if why := bench.first_lack(bench.needs):
+        pytest.skip(why)
     return held.enter_context(bench)
 
 

@@ -15,6 +15,12 @@ from edgectl.core.frame import Event
 EPOCH_S = datetime(2024, 1, 1, tzinfo=UTC).timestamp()
 
 
+def clock(time_s: float) -> str:
+    """Plant time, as 1:02:03."""
+    minutes, seconds = divmod(round(time_s, 3), 60)
+    return f"{int(minutes // 60)}:{int(minutes % 60):02}:{seconds:06.3f}".rstrip("0").rstrip(".")
+
+
 @dataclass
 class Recording:
     """`recording["level"]` is an array beside `time_s`, NaN where the signal was stale or bad."""

@@ -47,7 +47,7 @@ class VirtualBench(Bench):
             for module in self.modules.values():
                 module.watch()
         if self._stopped_s is not None:
-            panel.refuse_pending("the controller is not running")
+            panel.lose_pending("the controller is not running")
             return None
         frame.cycle += 1
         frame.time_s = self.process.cycle * self.cycle_s

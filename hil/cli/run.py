@@ -12,7 +12,8 @@ from edgectl.errors import InputError, needs_extra
 from hil.cli.options import FILE, interrupt_on_signals, parse_pairs, seed_option
 
 if TYPE_CHECKING:
-    from hil.scenario.runner import Outcome, Trial
+    from hil.scenario.outcome import Outcome
+    from hil.scenario.runner import Trial
 
 RESULTS = Path("hil-results")
 COLOURS = {"pass": "green", "fail": "red", "skip": "yellow"}

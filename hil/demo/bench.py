@@ -1,7 +1,6 @@
 """What the demo starts, beside the plant and the daemon."""
 
 import re
-from importlib.util import find_spec
 from pathlib import Path
 
 from edgectl.config.load import Config
@@ -11,12 +10,16 @@ from firmware_io.schema import format_duration
 from hil.folders import claim_folder
 from hil.injector import Injector
 from hil.live.children import Child
-from hil.live.embedded_broker import reserve_port, start_broker, why_no_broker
+from hil.live.embedded_broker import reserve_port, start_broker, why_missing, why_no_broker
 from hil.live.injection import InjectionDesk
 from hil.live.lockstep import WireBench
 from hil.plant import Plant
 
 ROWS_PER_S = 4
+
+
+def why_no_console() -> str | None:
+    return why_missing("starlette", "uvicorn", "prometheus_client")
 
 
 class DemoBench(WireBench):
@@ -51,7 +54,7 @@ class DemoBench(WireBench):
             return
         every = format_duration(self.cycle_s * max(1, round(self.speed / ROWS_PER_S / self.cycle_s)))
         self.mqtt = {"url": self.broker_url, "every": every, "commands": commands}
-        if all(map(find_spec, ("starlette", "uvicorn", "jinja2"))):
+        if why_no_console() is None:
             words = ["console", "--broker", self.broker_url, "--port", reserve_port(self.held)]
             self._console = Child(
                 "edgectl", words + ["--operate-once"] * commands, self.folder / "console.log"

@@ -13,7 +13,7 @@ from edgectl.errors import EdgectlError
 from hil.demo.bench import DemoBench
 from hil.demo.view import View, event_line
 from hil.plant import PLANT_FAILURES, Plant, failure_words
-from hil.scenario.checks import clock
+from hil.recording import clock
 
 FRAME_S = 0.25
 FRAMES_PER_TREND_POINT = 6

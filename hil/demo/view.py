@@ -7,16 +7,16 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from edgectl.core.frame import MODES, Event
+from edgectl.core.frame import Event
 from edgectl.telemetry.settings import parse_broker
-from hil.demo.bench import DemoBench
-from hil.scenario.checks import clock
+from hil.demo.bench import DemoBench, why_no_console
+from hil.live.embedded_broker import why_no_broker
+from hil.recording import clock
 from hil.watch import sources_of
 
 BARS = "▁▂▃▄▅▆▇█"
 TREND_POINTS = 40
 EVENTS_SHOWN = 5
-EXTRA = "needs the 'demo' extra: run pip install '.[demo]' in the edgectl source folder"
 
 
 def event_line(time_s: float, event: Event) -> str:
@@ -47,10 +47,10 @@ class View:
     def addresses(self) -> dict[str, str]:
         bench, lines = self.bench, {}
         if bench.broker_url is None:
-            lines["MQTT"] = f"the broker and the console {EXTRA.replace('needs', 'need')}"
+            lines["Broker and console"] = why_no_broker() or ""
         else:
             host, port, _ = parse_broker(bench.broker_url)
-            lines["Console"] = bench.console_url() if bench.has_console else EXTRA
+            lines["Console"] = why_no_console() or bench.console_url()
             lines["Subscribe"] = f"mosquitto_sub -h {host} -p {port} -t 'edgectl/{bench.name}/#' -v"
         return lines | {"Upset it": f"edgectl hil inject --name {bench.name}", "Stop it": "Ctrl-C"}
 
@@ -88,11 +88,7 @@ class View:
 
     def _mode(self, name: str) -> Text:
         panel = self.bench.panel
-        mode = (
-            MODES[panel.modes[panel.output_indices[name]]]
-            if panel.live and name in panel.output_indices
-            else ""
-        )
+        mode = panel.mode_of(name) if name in panel.output_indices else ""
         return Text(mode, "bold red" if mode == "safe" else "dim")
 
 

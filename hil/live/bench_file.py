@@ -79,9 +79,7 @@ def _problems(file: BenchFile, config: Config, plant: Plant) -> Iterator[Problem
             if name not in known:
                 yield f"{table}.{name}", f"there is none of that name; {suggestion(name, known)}"
     yield from _serving_problems(file, config)
-    for key, why in conflicts.problems(
-        file.devices, file.valves, file.sensors, config.controller.cycle_s
-    ):
+    for key, why in conflicts.problems(file.devices, file.valves, file.sensors, config.controller.cycle_s):
         table, dot, rest = key.partition(".")
         yield {"inputs": "valves", "outputs": "sensors"}.get(table, table) + dot + rest, why
     access = file.controller

@@ -6,12 +6,10 @@ import runpy
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from time import monotonic, sleep
 
 PR_SET_PDEATHSIG = 1
-STOP_WITHIN_S = 20.0
 
 
 def last_lines(log: Path) -> str:
@@ -41,17 +39,6 @@ class Child:
 
     def output(self) -> str:
         return self.log.read_text(errors="replace")
-
-    def wait(self, within_s: float, meanwhile: Callable[[float], object] = sleep) -> int:
-        """Its exit status. It is killed if it takes longer. `meanwhile` spends the seconds in between."""
-        deadline_s = monotonic() + within_s
-        while self.running and monotonic() < deadline_s:
-            meanwhile(0.01)
-        return self.kill()
-
-    def stop(self, meanwhile: Callable[[float], object] = sleep) -> int:
-        self.process.terminate()
-        return self.wait(STOP_WITHIN_S, meanwhile)
 
     def kill(self) -> int:
         self.process.kill()

@@ -1,8 +1,8 @@
 """What a Python test can do with the real daemon, beyond what it can on any bench."""
 
 from concurrent.futures import ThreadPoolExecutor
+from math import inf
 from pathlib import Path
-from time import monotonic
 from typing import Any
 
 from edgectl.runtime.client import request
@@ -31,8 +31,7 @@ class DaemonDriver(Driver):
         """What `edgectl status --json` would print."""
         with ThreadPoolExecutor(1) as pool:
             answer = pool.submit(request, self.state_dir, {"verb": "status"})
-            while not answer.done():
-                self.bench.loop.run(monotonic() + 0.002)
+            self.bench.serve_until(answer.done, inf)
         return answer.result()
 
     def terminate(self) -> int | None:

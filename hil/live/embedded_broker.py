@@ -14,13 +14,19 @@ from hil.wire.places import LOOPBACK
 START_WITHIN_S = 120.0
 
 
-def why_no_broker() -> str | None:
+def why_missing(*modules: str) -> str | None:
+    """What to tell a user who lacks one of the `demo` extra's libraries. It imports none that is there."""
     try:
         with needs_extra("demo"):
-            find_spec("amqtt") or import_module("amqtt")
+            for module in modules:
+                find_spec(module) or import_module(module)
     except InputError as error:
         return str(error)
     return None
+
+
+def why_no_broker() -> str | None:
+    return why_missing("amqtt")
 
 
 def reserve_port(held: ExitStack) -> int:

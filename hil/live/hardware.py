@@ -15,20 +15,24 @@ from hil.live.io_modules import IoModules
 from hil.live.real_time import RealTimeBench
 from hil.live.remote import MqttRemote, Remote, SocketRemote
 from hil.plant import Plant
+from hil.wire.links import ModbusLink
 from hil.wire.places import real_place
 
 COMMAND_WITHIN_S = 120.0
 SEEN_WITHIN_S = 60.0
+NOT_POLLED = "no controller has polled the bench's devices"
 
 
 class HardwareBench(RealTimeBench):
+    """With `resets`, opening it resets the controller, and waits until that is at work on this bench."""
+
     level = "hardware"
 
-    def __init__(self, plant: Plant, config: Config, path: Path) -> None:
+    def __init__(self, plant: Plant, config: Config, path: Path, *, resets: bool = True) -> None:
         self.path = path
         self.file = read_bench_file(path, config, plant)
         self.access = self.file.controller
-        self.resets = True  # Whether `open` resets the controller and waits until it is seen.
+        self._resets = resets
         served = self.file.serve.items()
         places = {config.devices[name].endpoint.place: real_place(parse_url(url)) for name, url in served}
         super().__init__(plant, config, places)
@@ -54,13 +58,19 @@ class HardwareBench(RealTimeBench):
             self._io = self.held.enter_context(closing(IoModules(self.file, self.process)))
             self._io.open()
         self.held.callback(self._finish_commands)
-        if self.resets and self.access.reset:
+        if self._resets and self.access.reset:
             self._launch(self.access.reset)
             self._finish_commands()
         if remote := self._remote():
             self.remote = self.held.enter_context(closing(remote))
-            if self.resets and not self._idle(SEEN_WITHIN_S, lambda: remote.row is not None):
-                raise EdgectlError(f"the controller was not seen within {SEEN_WITHIN_S:g} s")
+        if self._resets:
+            self._await_controller()
+
+    def exchange(self) -> None:
+        # A broker knows a controller only by its name, and a namesake may be running a real plant.
+        if not self._is_polled():
+            self.panel.lose_pending(NOT_POLLED)
+        super().exchange()
 
     def pass_cycle(self, until_s: float) -> None:
         self._check_commands()
@@ -77,6 +87,18 @@ class HardwareBench(RealTimeBench):
 
     def start_controller(self) -> None:
         self._launch(self.access.start or ())
+
+    def _await_controller(self) -> None:
+        remote = self.remote
+        if not self._idle(SEEN_WITHIN_S, self._is_polled):
+            raise EdgectlError(f"{NOT_POLLED} within {SEEN_WITHIN_S:g} s")
+        if remote and not self._idle(SEEN_WITHIN_S, lambda: remote.row is not None):
+            raise EdgectlError(f"the controller was not seen within {SEEN_WITHIN_S:g} s")
+
+    def _is_polled(self) -> bool:
+        """True too where it cannot be told, as with I/O modules alone."""
+        polled = [link.polled for link in self.links if isinstance(link, ModbusLink)]
+        return any(polled) or not polled
 
     def _remote(self) -> Remote | None:
         if self.access.mqtt:

@@ -5,6 +5,7 @@ from math import isnan
 from time import monotonic
 
 from edgectl.errors import EdgectlError
+from firmware_io.quality import STALE
 from firmware_io.scanner import Scanner
 from hil.instruments import Process
 from hil.live.bench_file import BenchFile
@@ -42,14 +43,17 @@ class IoModules:
             loop.run(0.0)
 
     def read_valves(self, deadline_s: float) -> None:
-        """A valve whose signal is not good stays as it was told last."""
+        """A valve whose loop is dead goes where its spring takes it. A late reading changes nothing."""
         self.scanner.scan(deadline_s, self.process.plant.time_s)
         for device, working, message in self.scanner.take_changes():
             if not working:
                 raise EdgectlError(f"the bench's I/O module {device} has failed: {message}")
-        for name, value in zip(self._valves, self.scanner.values, strict=False):
-            if not isnan(value):
-                self.process.plant.demand[name] = value
+        plant = self.process.plant
+        for name, value, quality in zip(
+            self._valves, self.scanner.values, self.scanner.quality, strict=False
+        ):
+            if quality != STALE:
+                plant.demand[name] = plant.valves[name].rest if isnan(value) else value
 
     def close(self) -> None:
         """The controller must not go on believing the last readings of a plant that has stopped."""

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-from collections.abc import Callable
 from contextlib import closing
 from multiprocessing.connection import Pipe
 from pathlib import Path
@@ -24,6 +23,7 @@ from hil.modules import Trouble
 from hil.plant import Plant
 
 ANSWER_WITHIN_S = 300.0  # A first start compiles its kernels.
+STOP_WITHIN_S = 20.0
 LEAST_PATIENCE_S = 5.0
 # The daemon is told that a cycle lasts this long, and scales its waits between reconnections to fit.
 NOMINAL_CYCLE_S = 0.002
@@ -80,7 +80,7 @@ class WireBench(ServedBench):
 
     def exchange(self) -> None:
         if self.daemon is None:
-            self.panel.refuse_pending("the controller is not running")
+            self.panel.lose_pending("the controller is not running")
             self.loop.run(0.0)
         else:
             commands = {id(command): command for command in self.panel.send_off()}
@@ -122,13 +122,14 @@ class WireBench(ServedBench):
         self._forget_daemon()
         if then_safe:
             words = ["safe", self.config_path, "--state-dir", self.state_dir]
-            Child("edgectl", words, self.log_path).wait(ANSWER_WITHIN_S, self._serve_for)
+            self._outlast(Child("edgectl", words, self.log_path), ANSWER_WITHIN_S)
 
     def terminate(self) -> int | None:
         """Stop the daemon as systemd would, and give its exit status."""
         if self.daemon is None:
             return None
-        status = self.daemon.stop(self._serve_for)
+        self.daemon.process.terminate()
+        status = self._outlast(self.daemon, STOP_WITHIN_S)
         self._forget_daemon()
         return status
 
@@ -137,7 +138,7 @@ class WireBench(ServedBench):
         self._line.close()
         self._published.clear()
         while self._asked:
-            self.panel.answered(self._asked.popitem()[1], "the controller stopped before it answered")
+            self.panel.lose(self._asked.popitem()[1], "the controller stopped before it answered")
         self.panel.go_dark()
 
     def _ask(self, message: Setup | Order | Save) -> Any:
@@ -156,7 +157,7 @@ class WireBench(ServedBench):
 
     def last_words(self) -> str:
         if self.daemon:
-            self.daemon.wait(LEAST_PATIENCE_S)
+            self._outlast(self.daemon, LEAST_PATIENCE_S)
         return last_lines(self.log_path)
 
     def _show(self, report: Report) -> None:
@@ -182,10 +183,7 @@ class WireBench(ServedBench):
         facts = {"online": subscriber.online, "rows": len(subscriber.rows), "missing": len(self._published)}
         self.broker_facts.update(facts)
 
-    def _serve_for(self, seconds: float) -> None:
-        self.loop.run(monotonic() + seconds)
-
-    def serve_until(self, done: Callable[[], bool], within_s: float) -> None:
-        deadline_s = monotonic() + within_s
-        while not done() and monotonic() < deadline_s:
-            self._serve_for(0.001)
+    def _outlast(self, child: Child, within_s: float) -> int:
+        """Its exit status. The devices answer it until then, and it is killed if it takes longer."""
+        self.serve_until(lambda: not child.running, within_s)
+        return child.kill()

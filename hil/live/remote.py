@@ -30,6 +30,7 @@ class Remote:
         self.row: dict[str, Any] | None = None  # As in `telemetry`; None while the controller is not seen.
         self.alarms: list[dict[str, Any]] = []
         self._answers: deque[tuple[Command, str | None]] = deque()
+        self._lost: deque[tuple[Command, str]] = deque()
         self._events: deque[Event] = deque()
 
     def send(self, command: Command) -> None:
@@ -42,6 +43,8 @@ class Remote:
         panel, row = bench.panel, self.row
         while self._answers:
             panel.answered(*self._answers.popleft())
+        while self._lost:
+            panel.lose(*self._lost.popleft())
         while self._events:
             bench.events.append((bench.time_s, self._events.popleft()))
         if row is None:
@@ -85,7 +88,7 @@ class SocketRemote(Remote):
         try:
             self._answers.append((command, request(self._state_dir, message).get("error")))
         except EdgectlError as error:
-            self._answers.append((command, str(error)))
+            self._lost.append((command, str(error)))
 
 
 class MqttRemote(Remote):
@@ -114,7 +117,7 @@ class MqttRemote(Remote):
     def send(self, command: Command) -> None:
         if not (self.online and self._takes_commands):
             why = "its config does not have mqtt.commands = true" if self.online else "it is not online"
-            self._answers.append((command, why))
+            self._lost.append((command, why))
             return
         self._asked[key := uuid.uuid4().hex] = command
         targets = list(command.targets) if command.verb == "ack" else command.targets

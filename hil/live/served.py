@@ -2,10 +2,11 @@
 
 import select
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from time import monotonic
 
 from edgectl.config.load import Config
 from hil.bench import Bench
@@ -14,6 +15,8 @@ from hil.wire.links import LineLink, Link, ModbusLink
 from hil.wire.loop import Loop
 from hil.wire.places import Place, private_places, url_of
 from hil.wire.ports import SerialPort
+
+OF_THE_CONTROLLER = ("signals", "commands", "broker", "broker_outage", "controller_kill", "power_cut")
 
 
 class ServedBench(Bench):
@@ -55,6 +58,13 @@ class ServedBench(Bench):
     def show_faults(self, broker_down: bool) -> None:
         self._update_devices()
 
+    def serve_until(self, done: Callable[[], object], within_s: float) -> bool:
+        """Answer clients while the plant stands still. Whether `done` came true."""
+        deadline_s = monotonic() + within_s
+        while not done() and monotonic() < deadline_s:
+            self.loop.run(monotonic() + 0.001)
+        return bool(done())
+
     def _update_devices(self) -> None:
         for module in self.modules.values():
             module.watch()
@@ -77,7 +87,7 @@ class DevicesAlone(ServedBench):
         self.held.callback(stopping.set)
 
     def exchange(self) -> None:
-        self.panel.refuse_pending("there is no controller")
+        self.panel.lose_pending("there is no controller")
 
     def advance(self) -> None:
         with self._turn:
@@ -97,6 +107,3 @@ class DevicesAlone(ServedBench):
             waiting.poll(2)
             with self._turn:
                 self.loop.run(0.0)
-
-
-OF_THE_CONTROLLER = ("signals", "commands", "broker", "broker_outage", "controller_kill", "power_cut")

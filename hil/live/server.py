@@ -20,7 +20,7 @@ from hil.live.injection import InjectionDesk
 from hil.live.real_time import RealTimeBench
 from hil.live.remote import SocketRemote
 from hil.plant import Plant
-from hil.scenario.checks import clock
+from hil.recording import clock
 from hil.starter import Starter
 from hil.wire.places import usual_places
 
@@ -29,8 +29,7 @@ class Server:
     def __init__(self, plant: Plant, config: Config, bench_path: Path | None, *, free_ports: bool) -> None:
         self.bench: RealTimeBench
         if bench_path:
-            self.bench = hardware = HardwareBench(plant, config, bench_path)
-            hardware.resets = False
+            self.bench = HardwareBench(plant, config, bench_path, resets=False)
         else:
             places = usual_places(config, bench_folder(config.controller.name), free_ports=free_ports)
             self.bench = RealTimeBench(plant, config, places)

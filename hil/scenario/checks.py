@@ -1,7 +1,6 @@
 """Judging one expectation on what was recorded. What is unknown never counts as a pass."""
 
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,27 +10,10 @@ from hil.scenario.format import Expectation
 Numbers = NDArray[np.floating]
 
 
-def clock(time_s: float) -> str:
-    """Plant time, as 1:02:03."""
-    minutes, seconds = divmod(round(time_s, 3), 60)
-    return f"{int(minutes // 60)}:{int(minutes % 60):02}:{seconds:06.3f}".rstrip("0").rstrip(".")
-
-
 class Finding(NamedTuple):
     passed: bool
     detail: str
     row: int | None = None  # Where in the window it failed.
-
-
-@dataclass
-class Verdict:
-    title: str
-    result: Literal["pass", "fail", "skip"]
-    detail: str
-    failed_s: float | None = None
-    criterion: str = ""
-    names: list[str] = field(default_factory=list)  # What it looked at.
-    around: list[list[str]] = field(default_factory=list)  # For a failure: a heading, and the rows near it.
 
 
 def judge(expectation: Expectation, time_s: Numbers, values: Numbers, opened_s: float) -> Finding:
@@ -42,31 +24,39 @@ def judge(expectation: Expectation, time_s: Numbers, values: Numbers, opened_s: 
             return _throughout(values, kind == "always")
         case "eventually":
             return _eventually(values, elapsed_s, expectation.within_s)
+        case "at_end" if values[-1] == 1:
+            return Finding(True, "")
         case "at_end":
-            held = bool(abs(values[-1]) > 0)
-            return Finding(
-                held, "" if held else _why_not(values[-1], True), None if held else len(values) - 1
-            )
+            return Finding(False, _why_not(values[-1]), len(values) - 1)
         case "settles":
             return _settles(values, elapsed_s, expectation.band, expectation.within_s or 0.0)
     return _travel(values, expectation.at_most)
 
 
-def _why_not(value: float, wanted: bool) -> str:
-    return "it could not be told" if np.isnan(value) else f"it was {'false' if wanted else 'true'}"
+def why_no_condition(value: float) -> str | None:
+    """A formula that lacks its comparison, such as `abs(level - 2)`, would otherwise pass for true."""
+    if np.isnan(value) or value in (0, 1):
+        return None
+    return f"it was {value:.5g}, which is neither true nor false: compare it with something"
+
+
+def _why_not(value: float) -> str:
+    if np.isnan(value):
+        return "it could not be told"
+    return why_no_condition(value) or f"it was {'true' if value else 'false'}"
 
 
 def _throughout(values: Numbers, wanted: bool) -> Finding:
-    wrong = np.flatnonzero(np.isnan(values) | ((values != 0) != wanted))
+    wrong = np.flatnonzero(values != wanted)
     if not len(wrong):
         return Finding(True, "")
-    return Finding(
-        False, f"{_why_not(values[wrong[0]], wanted)} ({len(wrong):,} cycles in all)", int(wrong[0])
-    )
+    return Finding(False, f"{_why_not(values[wrong[0]])} ({len(wrong):,} cycles in all)", int(wrong[0]))
 
 
 def _eventually(values: Numbers, elapsed_s: Numbers, within_s: float | None) -> Finding:
     true = np.flatnonzero(np.abs(values) > 0)
+    if len(true) and (why := why_no_condition(values[true[0]])):
+        return Finding(False, why, int(true[0]))
     deadline = len(values) if within_s is None else int(np.searchsorted(elapsed_s, within_s + 1e-6))
     if len(true) and true[0] < deadline:
         return Finding(True, f"after {elapsed_s[true[0]]:g} s")

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from edgectl.pages import FAIL, FAINT, Mark, Page
-from hil.recording import Recording
-from hil.scenario.checks import Verdict, clock
+from hil.recording import Recording, clock
+from hil.scenario.outcome import Outcome, Verdict
 from hil.scenario.results import reason, repeat_command, tally
-from hil.scenario.runner import Outcome
 
 MOST_POINTS = 1200
 MOST_PLOTS = 6

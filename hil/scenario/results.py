@@ -10,8 +10,8 @@ from typing import Any
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
 from edgectl.saving import replacing
-from hil.scenario.checks import Verdict, clock
-from hil.scenario.runner import Outcome
+from hil.recording import clock
+from hil.scenario.outcome import Outcome, Verdict
 
 LEVELS = {
     "virtual": "simulated in virtual time",
@@ -51,7 +51,12 @@ def tally(outcomes: Sequence[Outcome]) -> str:
     words = {"pass": "passed", "fail": "failed", "skip": "skipped"}
     parts = [f"{counts[result]} {word}" for result, word in words.items() if counts[result]]
     plural = "s" * (len(outcomes) != 1)
-    return f"{len(outcomes)} scenario{plural}, {LEVELS[outcomes[0].level]}: {', '.join(parts)}"
+    line = f"{len(outcomes)} scenario{plural}, {LEVELS[outcomes[0].level]}: {', '.join(parts)}"
+    # A scenario passes on what was checked, which on hardware may be little.
+    skipped = sum(verdict.result == "skip" for one in outcomes if one.passed for verdict in one.verdicts)
+    if skipped:
+        line += f"; {skipped} {'expectation was' if skipped == 1 else 'expectations were'} skipped"
+    return line
 
 
 def as_json(outcome: Outcome) -> dict[str, Any]:

@@ -1,11 +1,9 @@
-"""Run one scenario on a bench, and judge it."""
+"""Check one scenario against its bench, and play it there."""
 
 import time
 from array import array
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
 from hashlib import sha256
-from math import ceil, inf
 from pathlib import Path
 from typing import Any
 
@@ -21,45 +19,14 @@ from hil.injector import Injector
 from hil.levels import BenchMaker
 from hil.plant import Plant
 from hil.recording import Recording
-from hil.scenario.checks import Verdict, clock, judge
 from hil.scenario.format import Expectation, Scenario, read_scenario
+from hil.scenario.outcome import Outcome, Verdict
+from hil.scenario.referee import Referee
 from hil.scenario.script import Script, action_problems, commands_of
 from hil.virtual import VirtualBench
 from hil.watch import Formula, Watch
 
 MOST_NUMBERS = 100_000_000
-ROWS_AROUND = (-30, -10, -3, -1, 0, 1, 3, 10)
-
-
-@dataclass
-class Outcome:
-    path: Path
-    title: str
-    plant: str
-    level: str
-    seed: int
-    verdicts: list[Verdict] = field(default_factory=list)
-    recording: Recording | None = None
-    happened: list[tuple[float, str]] = field(default_factory=list)
-    units: dict[str, str] = field(default_factory=dict)
-    states: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    config: str = ""  # Its path, and the start of its SHA-256.
-    plotted: list[str] = field(default_factory=list)
-    plant_s: float = 0.0
-    wall_s: float = 0.0
-
-    @property
-    def name(self) -> str:
-        return f"{Path(self.plant.partition(':')[0]).stem}/{self.path.stem}"
-
-    @property
-    def result(self) -> str:
-        results = {verdict.result for verdict in self.verdicts}
-        return next(result for result in ("fail", "pass", "skip") if result in results)
-
-    @property
-    def passed(self) -> bool:
-        return self.result == "pass"
 
 
 class Trial:
@@ -89,9 +56,10 @@ class Trial:
         self.watch = Watch(self.bench)
         self._problems: list[Problem] = []
         self._needs = {"overrides"} if scenario.overrides or scenario.remove or overrides else set()
-        self._broke_down = False
         self.script = self._script()
         self.formulas = [self._formula_of(place, one) for place, one in enumerate(scenario.expect)]
+        for name in scenario.plot:
+            self._formula("plot", name)
         self._check_size()
         if config_path is None:
             self._check_removals()
@@ -106,18 +74,23 @@ class Trial:
         )
         source = bench.config.source
         outcome.config = f"{source.file_name} ({sha256(source.text.encode()).hexdigest()[:12]})"
-        if why := self._lack(self._needs):
+        if why := bench.first_lack(self._needs):
             outcome.verdicts = [Verdict(one.title, "skip", why) for one in scenario.expect]
             return outcome
-        started_s = time.monotonic()
+        started_s, broke_down = time.monotonic(), False
         rows, results = array("d"), array("d")
         try:
             with bench:
                 self._play(rows, results)
         except EdgectlError as error:
             outcome.verdicts.append(Verdict("the bench runs to the end", "fail", str(error), bench.time_s))
-            self._broke_down = True
-        self._judge(outcome, rows, results)
+            broke_down = True
+        judged = np.frombuffer(results).reshape(-1, len(self.formulas))
+        recording = self._recording(rows, len(judged))
+        referee = Referee(self.watch, self.script, recording, broke_down)
+        outcome.verdicts += self.script.verdicts()
+        outcome.verdicts += map(referee.verdict, scenario.expect, self.formulas, judged.T)
+        self._add_history(outcome, recording)
         outcome.plant_s, outcome.wall_s = bench.time_s, time.monotonic() - started_s
         return outcome
 
@@ -150,11 +123,10 @@ class Trial:
 
     def _formula_of(self, place: int, expectation: Expectation) -> Formula:
         kind, known = expectation.kinds[0], len(self._problems)
-        formula = self._formula(f"expect.{place}.{kind}", getattr(expectation, kind))
-        if len(self._problems) == known and (
-            why := self._why_idle(kind, getattr(expectation, kind), formula)
-        ):
-            self._problems.append((f"expect.{place}.{kind}", why))
+        key, text = f"expect.{place}.{kind}", getattr(expectation, kind)
+        formula = self._formula(key, text)
+        if len(self._problems) == known and (why := self._why_idle(kind, text, formula)):
+            self._problems.append((key, why))
         if kind == "settles":
             self._formula(f"expect.{place}.to", str(expectation.to))
             if len(self._problems) == known:
@@ -188,15 +160,10 @@ class Trial:
                 table = table[part]
 
     def _check_size(self) -> None:
-        for name in self.scenario.plot:
-            self._formula("plot", name)
         cycles = self.scenario.duration_s / self.bench.cycle_s
         if cycles * (len(self.watch.table.values) + len(self.formulas)) > MOST_NUMBERS:
             why = f"is {cycles:,.0f} cycles, so more than {MOST_NUMBERS:,} numbers would have to be kept"
             self._problems.append(("duration", why))
-
-    def _lack(self, needs: set[str]) -> str | None:
-        return next(filter(None, map(self.bench.lacks, sorted(needs - {""}))), None)
 
     def _play(self, rows: "array[float]", results: "array[float]") -> None:
         bench, script, scenario, values = self.bench, self.script, self.scenario, self.watch.table.values
@@ -211,73 +178,17 @@ class Trial:
                 return
             bench.advance()
 
-    def _judge(self, outcome: Outcome, rows: "array[float]", results: "array[float]") -> None:
-        names, sources = list(self.watch.table.indices), self.watch.sources
-        judged = np.frombuffer(results).reshape(-1, len(self.formulas))
-        cycles = np.arange(len(judged))
-        columns = dict(zip(names, np.frombuffer(rows).reshape(len(judged), len(names)).T, strict=True))
-        outcome.recording = Recording(cycles * self.bench.cycle_s, cycles + 1, columns, self.bench.events)
+    def _recording(self, rows: "array[float]", count: int) -> Recording:
+        names, cycles = list(self.watch.table.indices), np.arange(count)
+        columns = dict(zip(names, np.frombuffer(rows).reshape(count, len(names)).T, strict=True))
+        return Recording(cycles * self.bench.cycle_s, cycles + 1, columns, self.bench.events)
+
+    def _add_history(self, outcome: Outcome, recording: Recording) -> None:
+        """What the report draws."""
+        sources = {name: self.watch.sources[name] for name in recording.columns}
+        plotted = [*self.scenario.plot, *(name for formula in self.formulas for name in formula.names)]
+        outcome.recording = recording
         outcome.happened = sorted(one for one in self.script.happened if one[0] <= self.bench.time_s)
-        judged_names = [name for formula in self.formulas for name in formula.names]
-        outcome.plotted = list(
-            dict.fromkeys([*(name for name in self.scenario.plot if name in names), *judged_names])
-        )
-        outcome.units = {name: sources[name].unit for name in names}
-        outcome.states = {name: tuple(sources[name].states) for name in names if sources[name].states}
-        outcome.verdicts += self.script.verdicts()
-        for expectation, formula, values in zip(self.scenario.expect, self.formulas, judged.T, strict=True):
-            verdict = self._verdict(expectation, formula, values, outcome.recording)
-            outcome.verdicts.append(replace(verdict, criterion=expectation.criterion))
-
-    def _verdict(
-        self, expectation: Expectation, formula: Formula, values: Any, recording: Recording
-    ) -> Verdict:
-        title, time_s = expectation.title, recording.time_s
-        if self.bench.level not in expectation.levels:
-            return Verdict(title, "skip", f"it is for the level {' or '.join(expectation.levels)}")
-        if why := self._lack(formula.needs):
-            return Verdict(title, "skip", why)
-        opened_s, closed_s = self.script.time_of(expectation.start), self.script.time_of(expectation.until)
-        first, end = np.searchsorted(time_s, [opened_s - 1e-6, closed_s - 1e-6]).tolist()
-        if opened_s == 0 and expectation.kinds[0] != "at_end":
-            first = self._first_known(formula, values[:end])
-        if first >= end:
-            why = (
-                "its window never opened"
-                if opened_s == inf or first == len(time_s)
-                else "its window is empty"
-            )
-            return Verdict(title, "fail", why, names=formula.names)
-        finding = judge(expectation, time_s[first:end], values[first:end], opened_s)
-        # What has come true stays proven, but the other kinds speak of the whole window.
-        cut_short = (
-            closed_s > time_s[-1] + self.bench.cycle_s + 1e-6 if expectation.until else self._broke_down
-        )
-        if finding.passed and cut_short and expectation.kinds[0] != "eventually":
-            return Verdict(title, "fail", "the run ended before its window closed", names=formula.names)
-        verdict = Verdict(title, "pass", finding.detail, names=formula.names)
-        if not finding.passed:
-            row = first + (finding.row or 0)
-            verdict.result, verdict.failed_s = "fail", float(time_s[row])
-            verdict.around = self._around(row, formula.names, recording)
-        return verdict
-
-    def _first_known(self, formula: Formula, values: Any) -> int:
-        """A controller that has just started knows nothing yet, and gets the time that its signals take."""
-        table = self.bench.controller.table
-        waits_s = [
-            table.infos[table.indices[name]].ready_after_s for name in formula.names if name in table.indices
-        ]
-        known = np.flatnonzero(~np.isnan(values[: ceil(max(waits_s, default=0) / self.bench.cycle_s) + 3]))
-        return int(known[0]) if len(known) else 0
-
-    def _around(self, failed: int, names: list[str], recording: Recording) -> list[list[str]]:
-        rows = [failed + step for step in ROWS_AROUND if 0 <= failed + step < len(recording)]
-        return [["", "time", *names]] + [
-            [
-                ">" * (row == failed),
-                clock(recording.time_s[row]),
-                *(self.watch.show(name, recording[name][row]) for name in names),
-            ]
-            for row in rows
-        ]
+        outcome.plotted = [name for name in dict.fromkeys(plotted) if name in sources]
+        outcome.units = {name: source.unit for name, source in sources.items()}
+        outcome.states = {name: tuple(source.states) for name, source in sources.items() if source.states}

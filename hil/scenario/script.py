@@ -6,8 +6,8 @@ from math import inf
 from edgectl.config.problems import Problem, suggestion
 from edgectl.core.frame import Command
 from hil.injector import Injector
-from hil.scenario.checks import Verdict
 from hil.scenario.format import Action, EventSettings, Moment
+from hil.scenario.outcome import Verdict
 from hil.watch import Formula
 
 
@@ -73,12 +73,15 @@ class Script:
 
     def verdicts(self) -> Iterator[Verdict]:
         """An event that never came, or a command that met the wrong answer, spoils the scenario."""
-        refusals = {id(command): why for command, why in self.injector.bench.panel.refused}
+        panel = self.injector.bench.panel
         for place, event in enumerate(self.events):
             title = f"events.{place} ({event.describe() or event.name})"
-            why = next((refusals[id(c)] for c in self._commands.get(place, ()) if id(c) in refusals), None)
+            commands = self._commands.get(place, [])
+            why = panel.why_refused(commands)
             if place in self._waiting:
                 yield Verdict(f"{title} happens", "fail", "the run ended first")
+            elif lost := panel.why_lost(commands):
+                yield Verdict(f"{title} reaches the controller", "fail", lost)
             elif event.refused:
                 yield Verdict(f"{title} is refused", "pass" if why else "fail", why or "it was taken")
             elif why:

@@ -93,6 +93,7 @@ class ModbusLink(Link):
             number: Unit([module for module in modules if module.settings.unit_id == number], process)
             for number in {module.settings.unit_id for module in modules}
         }
+        self.polled = False  # Whether any client has asked one of its units for anything.
         self._last_reply = b""
         self._last_was_copy = self._hears_itself = False
 
@@ -126,7 +127,7 @@ class ModbusLink(Link):
                 refusal = bytes([message[0], request[0] | 0x80, GATEWAY_TARGET_SILENT])
                 stream.send(frame_reply("tcp", transaction, refusal))
             return
-        module = unit.owner(request)
+        self.polled, module = True, unit.owner(request)
         if stream.orphaned or module.trouble.cut_off:
             return
         quirks = {"swapped": transaction[::-1], "ignore": b"\0\0"}

@@ -35,7 +35,7 @@ def test_the_crew_taps_what_was_ordered(takes_advice):
         day.advice_kg if takes_advice else day.own_order_kg, abs=2
     )
     assert bench.panel["tapped"] == round(day.tapped_kg)
-    assert not bench.panel.refused
+    assert not bench.panel.refused + bench.panel.lost
     assert "advice 2," in bench.plant.summary()["Tap 1"]
 
 

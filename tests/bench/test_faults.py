@@ -29,6 +29,14 @@ def test_a_spike_lasts_one_cycle(manual):
     assert [round(error, 1) for error in series(manual, ERROR, 4)] == [0, 0.5, 0, 0]
 
 
+@pytest.mark.plant(overrides={"inputs.level.poll": "2s"})
+def test_a_spike_reaches_an_input_that_is_polled_slowly(manual):
+    for _ in range(4):
+        spike = manual.inject(fault="spike", sensor="level", size=0.5)
+        assert [round(error, 1) for error in series(manual, ERROR, 13)].count(0.5) == 4
+        manual.clear(spike)
+
+
 def test_a_frozen_sensor_repeats_itself_until_it_is_cleared(manual):
     manual.inject(fault="freeze", sensor="level")
     assert len(set(series(manual, "level", 20))) == 1
@@ -95,3 +103,8 @@ def test_the_driver_reports_refusals_and_failures(bench):
         bench.wait_until("level > 3", within="5s")
     with pytest.raises(AssertionError, match="does not hold at 0:00:06"):
         bench.run_for("5s", always="level > 3")
+
+
+def test_the_driver_takes_no_number_for_a_condition(bench):
+    with pytest.raises(AssertionError, match="compare it"):
+        bench.wait_until("level - 9", within="5s")

@@ -12,6 +12,7 @@ from hil.live.hardware import HardwareBench
 from tests.bench.lab import TANK, TANK_CONFIG, mbpoll, tank_scenario
 from tests.helpers import edgectl, eventually, free_port, running
 from tests.rack import Rack
+from tests.telemetry.broker import Listener
 
 pytestmark = pytest.mark.plant(TANK)
 
@@ -35,10 +36,10 @@ range_4_20ma = [0, 100]
 """
 
 
-def hardware(folder, plant, text):
+def hardware(folder, plant, text, resets=True):
     (folder / "bench.toml").write_text(text)
     config = load_config(TANK_CONFIG, {"controller.cycle": "20ms"})
-    return HardwareBench(plant, config, folder / "bench.toml")
+    return HardwareBench(plant, config, folder / "bench.toml", resets=resets)
 
 
 def step_until(driver, condition):
@@ -58,7 +59,7 @@ def test_the_plant_is_served_on_a_serial_port(program, tmp_path, plant):
     with running(program("socat"), *(f"pty,raw,echo=0,link={end}" for end in ends)):
         eventually(lambda: all(end.exists() for end in ends))
         text = f'[serve]\nrio = "modbus+rtu://{ends[0]}?baud=19200&format=8N1"'
-        with hardware(tmp_path, plant, text) as bench:
+        with hardware(tmp_path, plant, text, resets=False) as bench:
             line = ["-m", "rtu", "-P", "none", ends[1]]
             read = asked_by_a_plc(Driver(bench), "-t", "3:float", "-B", "-r", 0, *line)
             asked_by_a_plc(Driver(bench), "-t", 4, "-r", 100, *line, 7500)
@@ -68,9 +69,8 @@ def test_the_plant_is_served_on_a_serial_port(program, tmp_path, plant):
 
 def test_the_plant_is_served_on_the_chosen_address(program, tmp_path, plant):
     program("mbpoll")
-    with ExitStack() as held:
-        port = free_port()
-        bench = held.enter_context(hardware(tmp_path, plant, f'serve.rio = "modbus+tcp://127.0.0.1:{port}"'))
+    port = free_port()
+    with hardware(tmp_path, plant, f'serve.rio = "modbus+tcp://127.0.0.1:{port}"', resets=False) as bench:
         assert asked_by_a_plc(Driver(bench), "-t", 4, "-r", 100, "-p", port, "127.0.0.1") == {100: 5000}
 
 
@@ -82,6 +82,8 @@ def test_the_plant_is_wired_through_io_modules(tmp_path, plant):
             assert microamps[0] == pytest.approx(12_000, abs=60)
             microamps[8] = 16_000
             step_until(driver, lambda: plant.demand["inlet"] == pytest.approx(75))
+            microamps[8] = 0
+            step_until(driver, lambda: plant.demand["inlet"] == 0)  # With no current, its spring takes it.
             lost = driver.inject(fault="dropout", sensor="level")
             step_until(driver, lambda: microamps[0] == 0)
             driver.clear(lost)
@@ -109,6 +111,26 @@ def test_the_controller_is_stopped_and_started_by_the_files_commands(tmp_path, p
 def test_modules_that_cannot_be_reached_stop_the_bench(tmp_path, plant):
     with ExitStack() as held, pytest.raises(EdgectlError, match="cannot write the sensor level"):
         held.enter_context(hardware(tmp_path, plant, WIRING.format(port=free_port())))
+
+
+def test_nothing_passes_on_a_bench_that_no_controller_polls(tmp_path, monkeypatch):
+    monkeypatch.setattr("hil.live.hardware.SEEN_WITHIN_S", 0.1)
+    (tmp_path / "bench.toml").write_text(f'serve.rio = "modbus+tcp://127.0.0.1:{free_port()}"')
+    path = tank_scenario(tmp_path, '[[expect]]\nalways = "plant.level < 3"', "1s")
+    done = edgectl("hil", "run", path, "--bench", tmp_path / "bench.toml", "--no-files")
+    assert (done.exit_code, "no controller has polled" in done.stdout) == (1, True)
+
+
+def test_no_command_goes_to_a_namesake_that_does_not_poll_the_bench(tmp_path, plant, mosquitto):
+    text = f'serve.rio = "modbus+tcp://127.0.0.1:{free_port()}"\ncontroller.mqtt.url = "{mosquitto.url}"'
+    with closing(Listener(mosquitto.port)) as namesake:
+        namesake.client.publish("edgectl/tank/status", '{"state": "online"}', 1, True).wait_for_publish()
+        with hardware(tmp_path, plant, text, resets=False) as bench:
+            driver = Driver(bench)
+            driver.run_for("200ms")
+            with pytest.raises(EdgectlError, match="no controller has polled"):
+                driver.mode("inlet", "manual")
+        assert namesake.raw("command") == []
 
 
 def test_what_a_bench_cannot_do_is_skipped_with_the_reason(tmp_path):

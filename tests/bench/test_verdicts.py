@@ -95,6 +95,26 @@ def test_a_command_must_meet_the_expected_answer(tmp_path, setpoint, refused, re
     assert verdicts(tmp_path, f'{event}[[expect]]\nalways = "level > 0"')[0].result == result
 
 
+def test_a_command_that_never_reached_the_controller_was_not_refused(tmp_path):
+    events = (
+        '[[events]]\nfault = "power_cut"\n[[events]]\nset = { level_loop.setpoint = 2 }\nrefused = true\n'
+    )
+    verdict, _ = verdicts(tmp_path, f'{events}[[expect]]\nalways = "plant.level > 0"')
+    assert (verdict.result, verdict.detail) == ("fail", "the controller is not running")
+
+
+@pytest.mark.parametrize("kind", ["always", "eventually", "at_end"])
+@pytest.mark.parametrize("formula", ["abs(level - 9)", "plant.outlet"])
+def test_a_number_is_no_condition(tmp_path, kind, formula):
+    (verdict,) = verdicts(tmp_path, f'[[expect]]\n{kind} = "{formula}"')
+    assert (verdict.result, "compare it" in verdict.detail) == ("fail", True)
+
+
+def test_the_last_line_owns_up_to_what_was_skipped(tmp_path):
+    path = tank_scenario(tmp_path, '[[expect]]\nalways = "level > 1"\n[[expect]]\nalways = "broker.online"')
+    assert edgectl("hil", "run", path, "--no-files").stdout.endswith("1 passed; 1 expectation was skipped\n")
+
+
 def test_a_failure_shows_the_moment_and_the_seed_everywhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     expectations = '[[expect]]\nname = "<b>small</b> draw"\nalways = "plant.outlet < 0.015"\n'

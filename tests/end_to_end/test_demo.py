@@ -18,19 +18,14 @@ from hil.plant import Plant
 from tests.bench.lab import TANK
 from tests.helpers import edgectl, eventually, running
 
-EXTRAS = [
-    "amqtt",
-    "starlette",
-    "uvicorn",
-    "jinja2",
-    "matplotlib",
-    "pandas",
-    "scipy",
-    "sklearn",
-    "onnx",
-    "xgboost",
-    "pytest",
-]
+BEYOND_THE_DEMO = ["jinja2", "matplotlib", "pandas", "scipy", "sklearn", "onnx", "xgboost", "pytest"]
+EXTRAS = ["amqtt", "starlette", "uvicorn", "prometheus_client", *BEYOND_THE_DEMO]
+
+
+def without(modules, folder):
+    """An environment in which these are not installed."""
+    (folder / "sitecustomize.py").write_text(f"import sys\nsys.modules.update(dict.fromkeys({modules}))")
+    return os.environ | {"PYTHONPATH": str(folder)}
 
 
 def processes_using(folder):
@@ -49,8 +44,9 @@ def read_until(process, text):
     return lines
 
 
-def test_the_demo_publishes_serves_its_console_and_leaves_nothing_behind(scratch):
-    with running("edgectl", "demo", TANK, "--speed", 10, stdout=subprocess.PIPE) as demo:
+def test_the_demo_publishes_serves_its_console_and_leaves_nothing_behind(scratch, tmp_path):
+    installed = without(BEYOND_THE_DEMO, tmp_path)
+    with running("edgectl", "demo", TANK, "--speed", 10, stdout=subprocess.PIPE, env=installed) as demo:
         heading = read_until(demo, "Upset it")
         console, console_port = re.search(r"(http://127.0.0.1:(\d+))", heading).groups()
         port, name = re.search(r"mosquitto_sub -h 127.0.0.1 -p (\d+) -t 'edgectl/(\S+)/#'", heading).groups()
@@ -99,8 +95,7 @@ def test_a_mistake_in_a_plants_summary_is_located():
 
 
 def test_on_a_plain_install_it_runs_and_names_the_extra(tmp_path):
-    (tmp_path / "sitecustomize.py").write_text(f"import sys\nsys.modules.update(dict.fromkeys({EXTRAS}))")
-    plain = os.environ | {"PYTHONPATH": str(tmp_path)}
+    plain = without(EXTRAS, tmp_path)
     done = subprocess.run(["edgectl", "demo", "--duration", "2s"], env=plain, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "'demo' extra" in done.stdout and "mosquitto_sub" not in done.stdout

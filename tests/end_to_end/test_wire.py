@@ -1,7 +1,6 @@
 """The real daemon in its own process, over sockets and ptys."""
 
 import csv
-from contextlib import ExitStack
 
 import pytest
 
@@ -48,11 +47,9 @@ def test_a_scenario_over_the_wire(name):
 @pytest.fixture
 def elsewhere(request):
     """Overrides that try twice to send the daemon to a port where nothing listens."""
-    with ExitStack() as held:
-        url = f"modbus+tcp://127.0.0.1:{free_port()}"
-        overrides = {"devices.rio.url": url, "devices.rio": {"url": url, "heartbeat": "holding:110"}}
-        request.node.add_marker(pytest.mark.plant(TANK, overrides=overrides))
-        yield
+    url = f"modbus+tcp://127.0.0.1:{free_port()}"
+    overrides = {"devices.rio.url": url, "devices.rio": {"url": url, "heartbeat": "holding:110"}}
+    request.node.add_marker(pytest.mark.plant(TANK, overrides=overrides))
 
 
 def test_a_kill_ends_safe_and_a_quick_restart_resumes(elsewhere, daemon, plant):
