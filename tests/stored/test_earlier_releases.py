@@ -1,0 +1,62 @@
+"""What a release stored opens whole in every later one. Each folder here is from the release it names.
+
+Never rewrite one. A release that changes a format adds its own.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from edgectl.core.frame import AUTO, MANUAL, SAFE
+from edgectl.runtime.clock import Clock
+from edgectl.runtime.prepared import prepare
+from edgectl.runtime.recovery import recover
+from edgectl.telemetry.publisher import Publisher
+from tests.helpers import edgectl
+
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/station.toml"))
+
+
+@pytest.fixture(params=RELEASES, ids=lambda path: path.name)
+def stored(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "stored")
+
+
+def test_its_journal_exports_and_replays(stored):
+    where = (stored / "station.toml", "--state-dir", stored / "state")
+    assert edgectl("export", *where, "-o", stored / "now.csv").exit_code == 0
+    assert (stored / "now.csv").read_text() == (stored / "export.csv").read_text()
+    assert edgectl("replay", *where).exit_code == 0
+
+
+def test_a_restart_takes_over_its_modes_settings_and_alarms(stored):
+    prepared = prepare(stored / "station.toml")
+    controller = prepared.controller
+    recovery = recover(controller, prepared.targets, stored / "state", Clock())
+    assert (recovery.faults, recovery.state.run) == ([], 2)
+    assert [output["mode"] for output in recovery.state.outputs.values()] == [SAFE, MANUAL, AUTO]
+    assert "high_level" in controller.outputs["valve"].trip
+    assert controller.table.values[controller.table.indices["wanted"]] == 70
+    assert "high" in [alarm["name"] for alarm in controller.alarms.summary()]
+
+
+def test_the_broker_is_owed_nothing_that_it_confirmed(stored):
+    saved = []
+    publisher = Publisher(stored / "state", (2, 0), dict, print, print, lambda _, data: saved.append(data))
+    publisher.begin(prepare(stored / "station.toml").controller, 1.0)
+    publisher.close()
+    assert json.loads(saved[-1])["json"] == json.loads((stored / "state/mqtt.json").read_text())["json"]
+
+
+@pytest.mark.parametrize("model", ["elm.onnx", "filter.npz", "dynamics.npz"])
+def test_its_models_predict_the_same(stored, model):
+    assert edgectl("predict", stored / model, stored / "rows.csv", "-o", stored / "now.csv").exit_code == 0
+    now, then = (
+        np.genfromtxt(path, delimiter=",", skip_header=1, usecols=-1)
+        for path in (stored / "now.csv", (stored / model).with_suffix(".csv"))
+    )
+    assert np.isfinite(then).sum() > 30
+    np.testing.assert_allclose(now, then, rtol=1e-5)
