@@ -22,6 +22,12 @@ def modpoll(folder, tags, cycle_s, port, broker_port):
     return [MODPOLL, "-f", folder / "modpoll.csv", *device.split(), *broker.split()]
 
 
+def variant(folder, table, line):
+    path = folder / f"{table}.toml"
+    path.write_text((folder / "job.toml").read_text().replace(f"[{table}]", f"[{table}]\n{line}"))
+    return [EDGECTL, "run", path]
+
+
 def main():
     rows = []
     for tags, cycle_s, duration_s in ((1_000, 0.1, 5.0), (10_000, 0.5, 8.0)):
@@ -30,9 +36,8 @@ def main():
             contenders = commands(folder) | {
                 "modpoll": modpoll(folder, tags, cycle_s, *field.ports, broker.port)
             }
-            text = (folder / "job.toml").read_text().replace("[devices.d0]", "[devices.d0]\nmax_pending = 16")
-            (folder / "pipelined.toml").write_text(text)
-            contenders["edgectl, max_pending = 16"] = [EDGECTL, "run", folder / "pipelined.toml"]
+            contenders["edgectl, max_pending = 16"] = variant(folder, "devices.d0", "max_pending = 16")
+            contenders["edgectl, with Sparkplug too"] = variant(folder, "mqtt", 'sparkplug.group = "mill"')
             figures = compare(contenders, field, duration_s, rounds=2)
         ours = figures["edgectl"].cpu_us
         rows += [

@@ -1,6 +1,7 @@
 """A controller's signals, modes and commands as Sparkplug metrics."""
 
 from collections.abc import Sequence
+from functools import cache, partial
 from typing import Any
 
 from edgectl.core.frame import MODES
@@ -83,18 +84,32 @@ class ChangeEncoder:
         self._mode_aliases = [metrics.aliases.get(f"{name}/mode") for name in outputs]
         self._marks = {"is_historical": True} if historical else {}
         self._last: dict[int, object] = {}
+        # Parsing metrics and filling them in is twice as fast as building each one.
+        self._blank = cache(partial(_blank_metric, self._marks))
 
     def __call__(self, row: Row) -> bytes:
-        payload, last = Payload(), self._last
-        common = {"timestamp": milliseconds(row.wall_s), **self._marks}
+        last, stamp = self._last, milliseconds(row.wall_s)
+        blanks, values = [], []
         for alias, value, quality in zip(self._signal_aliases, row.values, row.quality, strict=True):
             reading = (value if quality < STALE else None, quality)
             if alias and last.get(alias) != reading:
                 last[alias] = reading
-                held = {"double_value": value} if quality < STALE else {"is_null": True}
-                payload.metrics.add(alias=alias, properties=QUALITIES[quality], **held, **common)
+                blanks.append(self._blank(alias, quality))
+                values.append(reading[0])
+        payload = Payload.FromString(b"".join(blanks))
+        for metric, number in zip(payload.metrics, values, strict=True):
+            metric.timestamp = stamp
+            if number is not None:
+                metric.double_value = number
         for alias, mode in zip(self._mode_aliases, row.modes, strict=True):
             if alias and last.get(alias) != mode:
                 last[alias] = mode
-                payload.metrics.add(alias=alias, string_value=MODES[mode], **common)
+                payload.metrics.add(alias=alias, string_value=MODES[mode], timestamp=stamp, **self._marks)
         return bytes(payload.SerializeToString())
+
+
+def _blank_metric(marks: dict[str, bool], alias: int, quality: int) -> bytes:
+    """A payload of one metric, which lacks only its time and its value."""
+    payload, null = Payload(), {"is_null": True} if quality >= STALE else {}
+    payload.metrics.add(alias=alias, properties=QUALITIES[quality], **null, **marks)
+    return bytes(payload.SerializeToString())
