@@ -36,6 +36,11 @@ class Recording:
     def __len__(self) -> int:
         return len(self.time_s)
 
+    def rows(self, chosen: slice | NDArray[np.intp]) -> "Recording":
+        """Only these rows, and no events."""
+        columns = {name: column[chosen] for name, column in self.columns.items()}
+        return Recording(self.time_s[chosen], self.cycle[chosen], columns)
+
 
 def write_csv(path: Path | str, *recordings: Recording, rename: dict[str, str] | None = None) -> None:
     """Write runs in the form of `edgectl export`, for `edgectl train`.

@@ -66,11 +66,16 @@ class Page:
         self.title = title
         self.subtitle = subtitle
         self._sections: list[str] = []
-        self._parts: list[str] = []
+        self._parts: list[str | None] = []  # None stands for the next section's heading.
 
     def section(self, title: str) -> None:
         self._sections.append(title)
-        self._parts.append(f'<h2 id="section-{len(self._sections)}">{escape(title)}</h2>')
+        self._parts.append(None)
+
+    def extend(self, other: "Page") -> None:
+        """Add all that another page holds, such as one that a worker process drew."""
+        self._sections += other._sections
+        self._parts += other._parts
 
     def subsection(self, title: str) -> None:
         self._parts.append(f"<h3>{escape(title)}</h3>")
@@ -120,6 +125,11 @@ class Page:
             f"<tbody>{lines}</tbody></table></div>"
         )
 
+    def records(self, rows: Iterable[Mapping[str, object]], caption: str = "") -> None:
+        """A table whose rows give each cell under its column's name."""
+        body = list(rows)
+        self.table(list(body[0]) if body else [], [list(row.values()) for row in body], caption)
+
     @contextmanager
     def figure(
         self, caption: str = "", height_in: float = 3.0, width_in: float = WIDTH_IN
@@ -146,12 +156,11 @@ class Page:
 
     def html(self) -> str:
         style = (files(__package__) / "style.css").read_text(encoding="utf-8")
-        links = "".join(
-            f'<a href="#section-{number}">{escape(title)}</a>'
-            for number, title in enumerate(self._sections, 1)
-        )
-        contents = f"<nav>{links}</nav>" if len(self._sections) >= 3 else ""
-        body = "\n".join(self._parts)
+        titles = list(enumerate(map(escape, self._sections), 1))
+        links = "".join(f'<a href="#section-{number}">{title}</a>' for number, title in titles)
+        contents = f"<nav>{links}</nav>" if len(titles) >= 3 else ""
+        headings = (f'<h2 id="section-{number}">{title}</h2>' for number, title in titles)
+        body = "\n".join(part or next(headings) for part in self._parts)
         return (
             '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
             f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">'

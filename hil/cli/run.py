@@ -73,11 +73,12 @@ def command(
     junit, html = _result_paths(junit, html, no_files)
     interrupt_on_signals()
     outcomes = []
+    workers = 1 if len(trials) == 1 else workers
     for outcome in _run(trials, 1 if bench_path else workers or (1 if wire else None)):
         outcomes.append(outcome)
         if not as_json:
             click.echo("\n".join(map(_coloured, results.lines_of(outcome, options))))
-    _save(outcomes, options, junit, html)
+    _save(outcomes, options, junit, html, workers)
     passed = {outcome.result for outcome in outcomes} - {"skip"} == {"pass"}
     if as_json:
         print_json({"passed": passed, "scenarios": [results.as_json(outcome) for outcome in outcomes]})
@@ -114,7 +115,7 @@ def _prepare(paths: list[Path], *arguments: Any) -> list["Trial"]:
 def _run(trials: list["Trial"], count: int | None) -> Iterator["Outcome"]:
     from hil.campaign.workers import workers
 
-    with workers(lambda place: trials[place].run(), 1 if len(trials) == 1 else count) as run_all:
+    with workers(lambda place: trials[place].run(), count) as run_all:
         yield from run_all(range(len(trials)))
 
 
@@ -149,7 +150,13 @@ def _result_paths(junit: Path | None, html: Path | None, no_files: bool) -> tupl
     return junit, html
 
 
-def _save(outcomes: list["Outcome"], options: Sequence[str], junit: Path | None, html: Path | None) -> None:
+def _save(
+    outcomes: list["Outcome"],
+    options: Sequence[str],
+    junit: Path | None,
+    html: Path | None,
+    workers: int | None,
+) -> None:
     from hil.scenario.results import write_junit
 
     if junit:
@@ -158,5 +165,5 @@ def _save(outcomes: list["Outcome"], options: Sequence[str], junit: Path | None,
     if html:
         from hil.scenario.report import build_page
 
-        build_page(outcomes, options).save(html)
+        build_page(outcomes, options, workers).save(html)
         click.echo(f"Wrote {html}", err=True)

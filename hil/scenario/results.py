@@ -11,7 +11,7 @@ from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
 from edgectl.saving import replacing
 from hil.recording import clock
-from hil.scenario.outcome import Outcome, Verdict
+from hil.scenario.outcome import Outcome, Result, Verdict
 
 LEVELS = {
     "virtual": "simulated in virtual time",
@@ -48,7 +48,7 @@ def lines_of(outcome: Outcome, options: Sequence[str] = ()) -> list[str]:
 
 def tally(outcomes: Sequence[Outcome]) -> str:
     counts = Counter(outcome.result for outcome in outcomes)
-    words = {"pass": "passed", "fail": "failed", "skip": "skipped"}
+    words: dict[Result, str] = {"pass": "passed", "fail": "failed", "skip": "skipped"}
     parts = [f"{counts[result]} {word}" for result, word in words.items() if counts[result]]
     plural = "s" * (len(outcomes) != 1)
     line = f"{len(outcomes)} scenario{plural}, {LEVELS[outcomes[0].level]}: {', '.join(parts)}"

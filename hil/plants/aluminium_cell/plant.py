@@ -1,5 +1,7 @@
 """The cell as the bench sees it: its instruments, its feeders and beam, and its crew."""
 
+from math import isnan
+
 from pydantic import Field
 
 from firmware_io.schema import Settings
@@ -85,7 +87,7 @@ class AluminiumCell(Plant):
     def summary(self) -> dict[str, str]:
         lines = {}
         for number, day in list(enumerate(self.crew.days, 1))[-3:]:
-            advice = "no advice" if day.advice_kg != day.advice_kg else f"advice {day.advice_kg:,.0f} kg"
+            advice = "no advice" if isnan(day.advice_kg) else f"advice {day.advice_kg:,.0f} kg"
             lines[f"Tap {number}"] = (
                 f"{day.tapped_kg:,.0f} kg ({advice}; by the book {day.own_order_kg:,.0f} kg)"
             )

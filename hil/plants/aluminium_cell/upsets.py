@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterator
 from heapq import merge
 from itertools import count
-from math import sqrt
 
 import numpy as np
 
 from hil.plants.aluminium_cell.cell import DAY_S
+from hil.plants.chance import wander
 
 HOUR_S = 3600.0
 ANODE_CHANGE_H = 5.0
@@ -33,10 +33,7 @@ def timed_upsets(random: Callable[[str], np.random.Generator]) -> Iterator[Upset
 
 
 def _wandering(random: np.random.Generator, name: str, spread: float, days: float) -> Iterator[Upset]:
-    kept, amount = 1 - 1 / days, random.normal(0, spread)
-    for day in count():
-        yield day * DAY_S, name, amount
-        amount = kept * amount + random.normal(0, spread * sqrt(1 - kept**2))
+    return ((day * DAY_S, name, amount) for day, amount in enumerate(wander(random, spread, 1 - 1 / days)))
 
 
 def _spells(

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import count
-from math import cos, sqrt, tau
+from math import cos, tau
 
 import numpy as np
+
+from hil.plants.chance import wander
 
 HELD_OVER_SHARE = 0.4
 LARGEST_INTERCEPT = 0.3
@@ -49,15 +51,6 @@ def days(random: Callable[[str], np.random.Generator], first_day: int, rezero_ev
             storage_h=storage_h,
             intercepts=intercepts,
         )
-
-
-def wander(random: np.random.Generator, deviation: float, memory: float) -> Iterator[float]:
-    """Noise with this standard deviation, of which `memory` carries over from each value to the next."""
-    value, step = random.normal(0, deviation), deviation * sqrt(1 - memory**2)
-    while True:
-        for change in random.normal(0, step, 256).tolist():
-            yield value
-            value = memory * value + change
 
 
 def _summer(day: int) -> float:

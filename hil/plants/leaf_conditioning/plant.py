@@ -12,8 +12,9 @@ from pydantic import Field
 from firmware_io.schema import Settings
 from hil.panel import Panel
 from hil.plant import Plant, Sensor, Valve
+from hil.plants.chance import wander
 from hil.plants.leaf_conditioning import leaf
-from hil.plants.leaf_conditioning.days import days, wander
+from hil.plants.leaf_conditioning.days import days
 
 BATCH_KG = 5000.0
 LEAST_CUT_KG = 100.0  # Less than this waits in the bin for the next batch.

@@ -36,4 +36,5 @@ def batch_records(line: LeafConditioning, overrides: Mapping[str, Any], names: S
     rows = np.flatnonzero(run["batch.review"] == 1)
     if len(rows) < wanted:
         raise EdgectlError(f"the line of seed {line.seed} stopped after {len(rows)} of {wanted} batches")
-    return Recording(run.time_s[rows], run.cycle[rows], {name: run[name][rows] for name in names})
+    del run.columns["batch.review"]
+    return run.rows(rows)
