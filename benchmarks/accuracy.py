@@ -22,6 +22,7 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks.table import show
 from edgectl.learn import Table, predict, read_table, train
 from edgectl.learn.auto import Auto
+from edgectl.learn.choosing import default_inputs
 from edgectl.learn.preparation import Preparation
 from edgectl.learn.samples import Layout, Samples, design, make_samples
 from edgectl.learn.sampling import held
@@ -49,7 +50,7 @@ CASES = [
 
 def split(table: Table, case: Case) -> tuple[Table, Samples, Samples]:
     """The earlier rows as a table and as samples, and the later samples."""
-    inputs = case.inputs or Preparation().default_inputs(table, [case.target], True)[0]
+    inputs = case.inputs or default_inputs(table, [case.target], Preparation())[0]
     layout = Layout(table.variables(inputs), case.lags)
     samples = make_samples(held(table, inputs), layout, table.variables([case.target]))
     earlier = table.split(0.3)[0]

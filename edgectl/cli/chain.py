@@ -4,9 +4,14 @@ from pathlib import Path
 
 import click
 
+from edgectl.cli.data_options import (
+    FILE,
+)
+from edgectl.cli.data_output import (
+    refuse_overwriting,
+    save_onnx,
+)
 from edgectl.errors import needs_extra
-
-FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 @click.command("chain")
@@ -15,13 +20,9 @@ FILE = click.Path(dir_okay=False, path_type=Path)
 def command(models: tuple[Path, ...], output: Path) -> None:
     """Join models into one, each feeding the later ones by name."""
     from edgectl.models.store import read_model
-    from edgectl.saving import replacing
 
     with needs_extra("train"):
-        from edgectl.learn.chain import chain_models, describe_model
+        from edgectl.learn.chain import chain_models
 
-    content = chain_models([(str(path), read_model(path)) for path in models])
-    description = describe_model(content)
-    with replacing(output) as file:
-        file.write(content)
-    click.echo(f"{output}: {description}")
+    refuse_overwriting(output, models)
+    save_onnx(chain_models([(str(path), read_model(path)) for path in models]), output, "chain")

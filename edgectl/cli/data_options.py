@@ -1,21 +1,23 @@
-"""What `inspect`, `train` and `predict` share: options made from settings, progress and notes."""
+"""Options of the commands for data and models. Most are made from the fields of a class of settings."""
 
 import re
-import sys
-import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Any, Literal, TypeVar, Union, get_args, get_origin
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, Union, get_args, get_origin
 
 import click
-from pydantic import BaseModel, ValidationError
 
 from edgectl.errors import InputError
 
-Model = TypeVar("Model", bound=BaseModel)
-QUIET_S = 2.0  # Work that ends sooner shows no progress in a log.
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+Model = TypeVar("Model", bound="BaseModel")
+FILE = click.Path(dir_okay=False, path_type=Path)
+
+data_argument = click.argument("data", nargs=-1, required=True, type=click.Path(path_type=Path))
 
 
 class GroupedOption(click.Option):
@@ -24,22 +26,29 @@ class GroupedOption(click.Option):
     heading = "Options"
 
 
-class GroupedCommand(click.Command):
+class DataCommand(click.Command):
+    """It also takes the options for reading. They are made late, as `edgectl --help` must be quick."""
+
+    @cached_property
+    def reading_options(self) -> list[click.Parameter]:
+        from edgectl.learn.read_options import ReadOptions
+
+        return options_of(ReadOptions, "Reading")
+
+    def get_params(self, ctx: click.Context) -> list[click.Parameter]:
+        return [*super().get_params(ctx), *self.reading_options]
+
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         groups: dict[str, list[tuple[str, str]]] = {}
         for parameter in self.get_params(ctx):
-            if record := parameter.get_help_record(ctx):
+            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
                 groups.setdefault(getattr(parameter, "heading", "Options"), []).append(record)
         for heading in sorted(groups, key=lambda heading: heading != "Options"):
             with formatter.section(heading):
                 formatter.write_dl(groups[heading])
 
 
-def data_argument() -> click.Argument:
-    return click.Argument(["data"], nargs=-1, required=True, type=click.Path(path_type=Path))
-
-
-def options_of(model: type[BaseModel], heading: str) -> list[click.Parameter]:
+def options_of(model: type["BaseModel"], heading: str) -> list[click.Parameter]:
     """An option for each field. `settings_from` turns their values back into the model."""
     options: list[click.Parameter] = []
     for name, field in model.model_fields.items():
@@ -66,6 +75,8 @@ def options_of(model: type[BaseModel], heading: str) -> list[click.Parameter]:
 
 
 def settings_from(model: type[Model], values: dict[str, Any]) -> Model:
+    from pydantic import ValidationError
+
     given: dict[str, Any] = {}
     for name, field in model.model_fields.items():
         key, value = field.alias or name, values[_key(model, name)]
@@ -77,6 +88,15 @@ def settings_from(model: type[Model], values: dict[str, Any]) -> Model:
         return model.model_validate(given)
     except ValidationError as error:
         raise InputError("; ".join(map(_worded, error.errors()))) from None
+
+
+def seconds_in(flag: str, text: str | None) -> float | None:
+    from firmware_io.schema import parse_duration
+
+    try:
+        return None if text is None else parse_duration(text) or None
+    except ValueError as error:
+        raise InputError(f"{flag} {text!r}: {error}") from None
 
 
 def split_names(texts: Iterable[str]) -> tuple[str, ...]:
@@ -104,7 +124,7 @@ def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _key(model: type[BaseModel], name: str) -> str:
+def _key(model: type["BaseModel"], name: str) -> str:
     return f"{model.__name__.lower()}_{name}"
 
 
@@ -115,66 +135,3 @@ def _bare(annotation: Any) -> Any:
     return (
         getattr(annotation, "__origin__", annotation) if hasattr(annotation, "__metadata__") else annotation
     )
-
-
-def refuse_overwriting(output: Path, sources: Iterable[Path]) -> None:
-    """Also refuses a missing folder now, and not after the work is done."""
-    if not output.absolute().parent.is_dir():
-        raise InputError(f"cannot write {output}: there is no folder {output.parent}")
-    for source in sources:
-        if output.exists() and source.exists() and output.samefile(source):
-            raise InputError(f"{output} is also read by this command: write to another file")
-
-
-def printable(text: str) -> str:
-    """A file's text must not steer the terminal."""
-    return "".join(char if char.isprintable() or char in "\n\u3000" else "?" for char in text)
-
-
-def show_notes(notes: Iterable[str]) -> None:
-    for note in notes:
-        click.echo(printable(f"Note: {note}"), err=True)
-
-
-def show_table(header: list[str], rows: Iterable[Iterable[object]]) -> None:
-    """The first column is text, and the rest align right."""
-    from rich.cells import cell_len
-
-    def cell(value: object) -> str:
-        if isinstance(value, int | float):
-            return f"{value:,}" if isinstance(value, int) else f"{value:.5g}"
-        return "" if value is None else printable(str(value))
-
-    lines = [header, *([cell(value) for value in row] for row in rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        gaps = [" " * (width - cell_len(text)) for text, width in zip(line, widths, strict=True)]
-        click.echo("  ".join([line[0] + gaps[0], *map(str.__add__, gaps[1:], line[1:])]).rstrip())
-
-
-@contextmanager
-def showing_progress() -> Iterator[Callable[[str, float], None]]:
-    """A bar on a terminal; elsewhere a line now and then."""
-    if not sys.stderr.isatty():
-        due_s = time.monotonic() + QUIET_S
-
-        def log(doing: str, done: float) -> None:
-            nonlocal due_s
-            if time.monotonic() >= due_s:
-                due_s = time.monotonic() + QUIET_S
-                click.echo(printable(f"{doing} ... {done:.0%}" if done else f"{doing} ..."), err=True)
-
-        yield log
-        return
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
-
-    columns = (
-        SpinnerColumn(),
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        TimeElapsedColumn(),
-    )
-    with Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=4) as bar:
-        task = bar.add_task("Starting", total=1.0001)
-        yield lambda doing, done: bar.update(task, description=printable(doing), completed=done)

@@ -4,14 +4,19 @@ from pathlib import Path
 
 import click
 
+from edgectl.cli.data_options import (
+    FILE,
+    seconds_in,
+)
+from edgectl.cli.data_output import (
+    save_onnx,
+)
 from edgectl.errors import InputError, needs_extra
 
 
 @click.command("formula")
 @click.argument("formulas", metavar="FORMULA...", nargs=-1, required=True)
-@click.option(
-    "-o", "--output", required=True, type=click.Path(dir_okay=False, path_type=Path), help="The .onnx file."
-)
+@click.option("-o", "--output", required=True, type=FILE, help="The .onnx file.")
 @click.option(
     "--category", "categories", multiple=True, metavar="NAME=A,B", help="An input's labels. Repeatable."
 )
@@ -22,19 +27,14 @@ def command(formulas: tuple[str, ...], output: Path, categories: tuple[str, ...]
     Later formulas may use the results of earlier ones.
     """
     from edgectl.models.store import parse_onnx
-    from edgectl.saving import replacing
 
     with needs_extra("train"):
-        from edgectl.learn.chain import chain_models, describe_model
+        from edgectl.learn.chain import chain_models
         from edgectl.learn.formula import formula_model
 
-    labels, period_s = dict(map(_labels, categories)), _seconds(period)
+    labels, period_s = dict(map(_labels, categories)), seconds_in("--period", period)
     links = [(repr(text[:40]), parse_onnx(formula_model(text, labels, period_s))) for text in formulas]
-    content = chain_models(links) if len(links) > 1 else links[0][1].content
-    description = describe_model(content)
-    with replacing(output) as file:
-        file.write(content)
-    click.echo(f"{output}: {description}")
+    save_onnx(chain_models(links) if len(links) > 1 else links[0][1].content, output, "formula")
 
 
 def _labels(text: str) -> tuple[str, list[str]]:
@@ -43,12 +43,3 @@ def _labels(text: str) -> tuple[str, list[str]]:
     if not all(labels) or len(set(labels)) < len(labels):
         raise InputError(f"--category {text!r}: write NAME=LABEL,LABEL with each label once")
     return name.strip(), labels
-
-
-def _seconds(period: str | None) -> float | None:
-    from firmware_io.schema import parse_duration
-
-    try:
-        return None if period is None else parse_duration(period) or None
-    except ValueError as error:
-        raise InputError(f"--period {error}") from None

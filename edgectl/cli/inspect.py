@@ -1,29 +1,33 @@
+"""`edgectl inspect`: what the reader makes of data files."""
+
 from pathlib import Path
 from typing import Any
 
 import click
 
 from edgectl.cli.data_options import (
-    GroupedCommand,
+    DataCommand,
     data_argument,
-    options_of,
     settings_from,
+)
+from edgectl.cli.data_output import (
+    show,
     show_notes,
-    show_table,
     showing_progress,
 )
 from edgectl.cli.options import json_option, print_json
 from edgectl.errors import needs_extra
-from edgectl.learn.read_options import ReadOptions
-from firmware_io.schema import format_duration
+from edgectl.learn.wording import counted, text_table
 
 
-@click.command("inspect", cls=GroupedCommand, params=[data_argument(), *options_of(ReadOptions, "Reading")])
+@click.command("inspect", cls=DataCommand)
+@data_argument
 @json_option
 def command(data: tuple[Path, ...], as_json: bool, **values: Any) -> None:
     """Show how data files are read."""
     with needs_extra("train"):
         from edgectl.learn.description import describe
+        from edgectl.learn.read_options import ReadOptions
         from edgectl.learn.reading import read_table
 
     with showing_progress() as progress:
@@ -34,12 +38,12 @@ def command(data: tuple[Path, ...], as_json: bool, **values: Any) -> None:
     click.echo(_overview(facts) + "\n")
     keys = ["unit", "count", "missing", "mean", "std", "min", "max"]
     rows = ([name, *map(column.get, keys), _labels(column)] for name, column in facts["columns"].items())
-    show_table(["column", *keys, ""], rows)
+    show(*text_table(["column", *keys, ""], rows))
     show_notes(facts["notes"])
 
 
 def _overview(facts: dict[str, Any]) -> str:
-    from edgectl.learn.table import counted
+    from firmware_io.schema import format_duration
 
     parts = [counted(facts["rows"], "row")]
     if facts["start"]:

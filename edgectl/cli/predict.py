@@ -1,3 +1,5 @@
+"""`edgectl predict`: a model run over data files."""
+
 import sys
 from contextlib import nullcontext
 from pathlib import Path
@@ -6,24 +8,24 @@ from typing import Any
 import click
 
 from edgectl.cli.data_options import (
-    GroupedCommand,
+    DataCommand,
     data_argument,
-    options_of,
-    refuse_overwriting,
+    seconds_in,
     settings_from,
+    split_names,
+)
+from edgectl.cli.data_output import (
+    refuse_overwriting,
     show_notes,
     showing_progress,
-    split_names,
 )
 from edgectl.cli.options import json_option, print_json
 from edgectl.errors import InputError, needs_extra
-from edgectl.learn.read_options import ReadOptions
-from firmware_io.schema import parse_duration
-
-ARGUMENTS = [click.Argument(["model"], type=click.Path(path_type=Path)), data_argument()]
 
 
-@click.command("predict", cls=GroupedCommand, params=[*ARGUMENTS, *options_of(ReadOptions, "Reading")])
+@click.command("predict", cls=DataCommand)
+@click.argument("model", type=click.Path(path_type=Path))
+@data_argument
 @click.option(
     "-o",
     "--output",
@@ -53,15 +55,13 @@ def command(
     """Run a model over data files, as the daemon would."""
     with needs_extra("train"):
         from edgectl.learn.prediction import predict
+        from edgectl.learn.read_options import ReadOptions
         from edgectl.learn.reading import read_table
         from edgectl.learn.writing import write_csv
     from edgectl.models.store import read_model
     from edgectl.saving import replacing
 
-    try:
-        hold_s = parse_duration(hold) if hold else None
-    except ValueError as error:
-        raise InputError(f"--hold {hold!r} {error}") from None
+    hold_s, inputs = seconds_in("--hold", hold), split_names(inputs)
     if as_json and str(output) == "-":
         raise InputError("--json and -o - would share standard output: give -o a file")
     refuse_overwriting(output, [model, *data])
@@ -69,9 +69,10 @@ def command(
     # Classes named "quality" or "valid" would otherwise be taken to say which rows are good.
     variables = (*stored.card.inputs, *stored.card.targets) if stored.card else ()
     labels = [variable.name for variable in variables if variable.categories]
+    needed = inputs or (stored.card.input_names if stored.card else ())
     with showing_progress() as progress:
-        table = read_table(data, settings_from(ReadOptions, values), progress, labels)
-        results = predict(stored, table, inputs=split_names(inputs), hold_s=hold_s, progress=progress)
+        table = read_table(data, settings_from(ReadOptions, values), progress, labels, needed)
+        results = predict(stored, table, inputs=inputs, hold_s=hold_s, progress=progress)
     with nullcontext(sys.stdout.buffer) if str(output) == "-" else replacing(output) as file:
         rows, with_result = write_csv(results, file)
     if as_json:

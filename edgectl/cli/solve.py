@@ -7,6 +7,13 @@ from typing import TYPE_CHECKING
 
 import click
 
+from edgectl.cli.data_options import (
+    FILE,
+)
+from edgectl.cli.data_output import (
+    printable,
+    show,
+)
 from edgectl.cli.options import json_option, print_json
 from edgectl.errors import EdgectlError, InputError
 
@@ -18,7 +25,7 @@ Results = dict[str, float | str]
 
 
 @click.command("solve")
-@click.argument("model", type=click.Path(dir_okay=False, path_type=Path))
+@click.argument("model", type=FILE)
 @click.argument("values", metavar="NAME=VALUE...", nargs=-1)
 @click.option(
     "--for", "unknown", metavar="INPUT", help="Find this input. Give an output's target as NAME=VALUE."
@@ -51,7 +58,7 @@ def command(
         print_json({"values": results, "reached": reached})
     else:
         for name, result in results.items():
-            click.echo(f"{name} = {result if isinstance(result, str) else format(result, '.6g')}")
+            show(f"{name} = {result if isinstance(result, str) else format(result, '.6g')}")
     if not reached:
         raise EdgectlError(f"no {unknown} within its bounds meets the target; this one comes closest")
 
@@ -60,16 +67,15 @@ def _forwards(predictor: "Predictor", sample: list[float]) -> Results:
     from edgectl.models.inverse import steady_results
 
     for variable, value in zip(predictor.inputs, sample, strict=True):
-        if (
-            variable.low is not None
-            and variable.high is not None
-            and not variable.low <= value <= variable.high
-        ):
-            trained = f"{variable.low:.6g} to {variable.high:.6g}"
-            click.echo(f"warning: {variable.name} is outside its training range, {trained}", err=True)
+        if variable.is_outside(value):
+            warning = f"warning: {variable.name} is outside its training range, {variable.training_range}"
+            click.echo(printable(warning), err=True)
+    results = steady_results(predictor, sample)
+    if not isfinite(results[0]):
+        raise EdgectlError(f"the model gives no number for {predictor.outputs[0].name} at these values")
     return {
         output.name: output.categories[int(result)] if output.categories else result
-        for output, result in zip(predictor.outputs, steady_results(predictor, sample), strict=True)
+        for output, result in zip(predictor.outputs, results, strict=True)
     }
 
 

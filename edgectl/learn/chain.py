@@ -7,8 +7,8 @@ from onnx.compose import add_prefix
 
 from edgectl.errors import InputError
 from edgectl.learn.graph import Graph
+from edgectl.learn.names import unit_key
 from edgectl.models.card import Card, Variable
-from edgectl.models.predictor import Predictor
 from edgectl.models.store import StoredModel
 
 
@@ -39,6 +39,7 @@ def chain_models(links: Sequence[tuple[str, StoredModel]]) -> bytes:
         lags=lags,
         sample_period_s=_period_s(cards),
         batch_column=next((card.batch_column for card in cards if card.batch_column), None),
+        hold_s=max((card.hold_s for card in cards if card.hold_s), default=None),
         details={"links": [card.model_dump(include={"method", "scores", "details"}) for card in cards]},
     )
     return graph.serialise(graph.op("Concat", *(predicted[output.name] for output in outputs), axis=1), card)
@@ -61,6 +62,8 @@ def _outside_inputs(names: list[str], cards: list[Card]) -> dict[str, Variable]:
             known = predicted.get(variable.name) or inputs.get(variable.name, variable)
             if known.categories != variable.categories:
                 raise InputError(f"{name}: its labels of {variable.name!r} differ from an earlier link's")
+            if known.unit and variable.unit and unit_key(known.unit) != unit_key(variable.unit):
+                raise InputError(f"{name}: it takes {variable.name!r} in {variable.unit}, not {known.unit}")
             if variable.name not in predicted:
                 inputs[variable.name] = _narrowed(known, variable)
             elif card.lags:
@@ -100,10 +103,3 @@ def _embed(graph: Graph, model: StoredModel, prefix: str, window: str) -> str:
     graph.nodes += [onnx.helper.make_node("Identity", [window], [link.input[0].name]), *link.node]
     graph.constants += link.initializer
     return str(link.output[0].name)
-
-
-def describe_model(content: bytes) -> str:
-    """What it gives from what, as onnxruntime finds it. Raises ModelError if that cannot run it."""
-    predictor = Predictor(content)
-    outputs, inputs = (", ".join(v.name for v in side) for side in (predictor.outputs, predictor.inputs))
-    return f"{outputs} from {inputs}"

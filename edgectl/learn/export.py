@@ -15,7 +15,13 @@ from edgectl.models.predictor import Predictor
 
 
 def make_card(
-    method: Method, fit: Fit, used: Samples, table: Table, evaluations: list[Evaluation], earlier: Card | None
+    method: Method,
+    fit: Fit,
+    used: Samples,
+    table: Table,
+    evaluations: list[Evaluation],
+    earlier: Card | None,
+    hold_s: float | None,
 ) -> Card:
     windows = used.windows_for(fit.layout)
     return Card(
@@ -26,6 +32,7 @@ def make_card(
         lags=fit.layout.lags,
         sample_period_s=earlier.sample_period_s if earlier else table.period_s,
         batch_column=table.batch_column,
+        hold_s=hold_s,
         training_rows=len(used) + (earlier.training_rows if earlier else 0),
         scores={each.target.name: each.scores for each in evaluations},
         details=fit.details(),

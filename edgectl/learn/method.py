@@ -30,7 +30,6 @@ from pydantic import ConfigDict
 
 from edgectl.errors import InputError
 from edgectl.learn import METHODS
-from edgectl.learn.graph import Graph
 from edgectl.learn.samples import Samples
 from edgectl.learn.table import Column, Floats, Progress, Table
 from edgectl.models.card import Card, Variable
@@ -38,6 +37,7 @@ from edgectl.models.store import Arrays, StoredModel
 from firmware_io.schema import Settings
 
 if TYPE_CHECKING:
+    from edgectl.learn.graph import Graph
     from edgectl.pages import Page
 
 
@@ -94,7 +94,7 @@ class Fit(Outcome):
         """Outputs for windows laid out as `self.layout`. It is given a few thousand rows at a time."""
         raise NotImplementedError
 
-    def build(self, graph: Graph, x: str) -> str:
+    def build(self, graph: "Graph", x: str) -> str:
         """The same as ONNX nodes. Returns the tensor of outputs."""
         raise NotImplementedError
 

@@ -12,13 +12,14 @@ from edgectl.learn.method import Fit, Job, PredictorMethod
 from edgectl.learn.network import Network, NetworkFit, TargetScale
 from edgectl.learn.ranking import rank_inputs
 from edgectl.learn.ridge import Moments
-from edgectl.learn.samples import Samples, blocked_folds, evenly
+from edgectl.learn.samples import Samples, evenly
 from edgectl.learn.table import Floats
 
 if TYPE_CHECKING:
     from edgectl.pages import Page
 
 DECAYS = (1e-1, 3e-2, 1e-2, 3e-3, 1e-3, 1e-4, 1e-5, 1e-6)
+FOLDS = 4
 MAX_FEATURES = 100
 # Rows times weights in one pass of the search and of the fit. Rows beyond still set the output weights.
 SEARCH_WORK, FIT_WORK = 10_000_000, 60_000_000
@@ -65,7 +66,8 @@ class Mlp(PredictorMethod):
     def _best_decay(self, samples: Samples, job: Job) -> float:
         """Relaxes the decay until the held-out blocks get worse."""
         perceptron, _, _, z, y = self._problem(samples, SEARCH_WORK)
-        folds, start = blocked_folds(len(z), 4), perceptron.start(z, job.rng())
+        rows, start = np.arange(len(z)), perceptron.start(z, job.rng())
+        folds = [(np.delete(rows, block), block) for block in np.array_split(rows, FOLDS)]
         errors: dict[float, float] = {}
         for done, decay in enumerate(DECAYS):
             job.progress("Choosing the weight decay", done / len(DECAYS))

@@ -1,6 +1,7 @@
 """The pictures of the training report."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -75,18 +76,26 @@ def _time_axis(table: Table, rows: np.ndarray) -> tuple[np.ndarray, str]:
     return table.times_s[rows], "Seconds"
 
 
+@contextmanager
+def bar_chart(page: Page, caption: str, names: Sequence[str]) -> Iterator[Any]:
+    """Axes for a bar beside each name, at 0, 1, 2 ... from the top."""
+    with page.figure(caption, height_in=0.8 + 0.24 * len(names), width_in=7) as figure:
+        axes = figure.subplots()
+        yield axes
+        axes.set_yticks(range(len(names)), map(short, names))
+        axes.set(ylim=(len(names) - 0.4, -0.6))
+        axes.grid(axis="y", visible=False)
+
+
 def importances(page: Page, evaluation: Evaluation) -> None:
     ranked = sorted(evaluation.importances.items(), key=lambda item: -item[1])[:MOST_BARS]
     error = "share misclassified" if evaluation.target.categories else "RMSE"
     caption = (
         f"How much the {error} grows when an input is shuffled. It shows what the model leans on, not causes."
     )
-    with page.figure(caption, height_in=0.8 + 0.22 * len(ranked), width_in=7) as figure:
-        axes = figure.subplots()
-        axes.barh(range(len(ranked)), [growth for _, growth in ranked], height=0.65)
-        axes.set_yticks(range(len(ranked)), [short(name) for name, _ in ranked])
-        axes.set(title="Importance of the inputs", ylim=(len(ranked) - 0.4, -0.6))
-        axes.grid(axis="y", visible=False)
+    with bar_chart(page, caption, [name for name, _ in ranked]) as axes:
+        axes.barh(range(len(ranked)), [growth for _, growth in ranked])
+        axes.set(title="Importance of the inputs")
 
 
 def confusion(page: Page, evaluation: Evaluation) -> None:

@@ -11,7 +11,7 @@ from edgectl.errors import InputError
 from edgectl.learn.samples import chunks
 from edgectl.learn.sampling import held, is_faster, resampled, sample_rows
 from edgectl.learn.table import Column, Floats, Progress, Table, whole_rows
-from edgectl.models.card import Card, Variable
+from edgectl.models.card import RANGE_MARGIN, Card, Variable
 from edgectl.models.predictor import Predictor
 from edgectl.models.store import StoredModel, read_model
 
@@ -59,11 +59,14 @@ def _check_count(names: Sequence[str], variables: Sequence[Variable]) -> None:
 
 
 def _with_inputs(table: Table, card: Card, names: Sequence[str] | None, hold_s: float | None) -> Table:
-    """The table with the card's input names and batches."""
+    """The table with the card's input names, units and batches."""
     if names:
         _check_count(names, card.inputs)
         table = table.with_columns(
-            [replace(table[name], name=own) for name, own in zip(names, card.input_names, strict=True)]
+            [
+                replace(table[name], name=own.name, unit=own.unit)
+                for name, own in zip(names, card.inputs, strict=True)
+            ]
         )
     if table.batch_column is None and card.batch_column in table.columns:
         table = replace(table, batch_column=card.batch_column)
@@ -126,20 +129,14 @@ def _input_notes(table: Table, inputs: Sequence[Variable]) -> list[str]:
     notes = []
     for variable in inputs:
         column = table[variable.name]
-        if column.unit and variable.unit and column.unit.casefold() != variable.unit.casefold():
-            notes.append(
-                f"{variable.name} is in {column.unit} here, and the model learned it in {variable.unit}."
-            )
         values = column.coded_as(variable)
         if unknown := int((np.isfinite(column.values) & np.isnan(values)).sum()):
             notes.append(
                 f"{unknown:,} rows have no result, because the model does not know their {variable.name}."
             )
-        if variable.low is not None and variable.high is not None:
-            margin = 0.1 * (variable.high - variable.low)
-            if outside := int(((values < variable.low - margin) | (values > variable.high + margin)).sum()):
-                notes.append(
-                    f"In {outside:,} rows, {variable.name} is well outside its training range, "
-                    f"{variable.low:.6g} to {variable.high:.6g}."
-                )
+        if outside := np.count_nonzero(variable.is_outside(values, RANGE_MARGIN)):
+            notes.append(
+                f"In {outside:,} rows, {variable.name} is well outside its training range, "
+                f"{variable.training_range}."
+            )
     return notes

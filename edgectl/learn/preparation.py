@@ -1,7 +1,7 @@
 """Getting a table ready to learn from. Every step says what it changed."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,18 +9,11 @@ import pandas as pd
 from pydantic import ConfigDict, Field
 
 from edgectl.errors import InputError
-from edgectl.learn.samples import evenly
+from edgectl.learn.cleaning import moving_rows, outlier_rows, spike_rows
 from edgectl.learn.sampling import batch_means, held, resampled
-from edgectl.learn.table import Column, Floats, Mask, Table, listed
+from edgectl.learn.table import Column, Mask, Table
+from edgectl.learn.wording import listed
 from firmware_io.schema import Period, Settings
-
-MAX_CATEGORIES = 50
-SPIKE_RANGES, LONGEST_SPIKE_ROWS = 20, 3
-COUNTER_NAME = re.compile(
-    r"k|n|i|#|no\.?|nr\.?|id|idx|index|row|line|obs(ervation)?|record|cycle|step|序号|编号|column1|"
-    r"unnamed: 0|(batch|lot|sample|board)[ _]?(id|no)?",
-    re.I,
-)
 
 
 class Preparation(Settings):
@@ -83,7 +76,7 @@ class Preparation(Settings):
         wild = {
             name: rows
             for name in numbers
-            if not self.spikes and (rows := _spikes(fitting[name].values)).any()
+            if not self.spikes and (rows := spike_rows(fitting[name].values)).any()
         }
         if wild:
             rows = np.logical_or.reduce(list(wild.values()))
@@ -91,70 +84,14 @@ class Preparation(Settings):
             fitting = fitting.blanked(rows)
         if self.steady:
             moving = np.any(
-                [_moving(column, self.steady_rows) for column in fitting.matrix(self.steady).T], axis=0
+                [moving_rows(column, self.steady_rows) for column in fitting.matrix(self.steady).T], axis=0
             )
             table = _without(table, moving, "as not steady")
             fitting = fitting.blanked(moving)
         if self.sigma:
-            outliers = _outliers(fitting.matrix(numbers), self.sigma)
+            outliers = outlier_rows(fitting.matrix(numbers), self.sigma)
             table = _without(table, outliers, f"by repeated {self.sigma:g}-sigma cleaning")
         return table
-
-    def default_inputs(
-        self, table: Table, taken: Sequence[str], categories: bool
-    ) -> tuple[list[str], list[str]]:
-        """Every other column that can serve, and a note on each kind that cannot."""
-        excluded = [table[name].name for name in self.exclude]
-        inputs: list[str] = []
-        reasons: dict[str, list[str]] = {}
-        for name, column in table.columns.items():
-            if name in taken or name in excluded or name == table.batch_column:
-                continue
-            reason = self._unfit(table, column, categories)
-            (reasons.setdefault(reason, []) if reason else inputs).append(name)
-        if patchy := _patchy(held(table, inputs, self.hold_s), inputs, taken) if self.max_missing < 1 else []:
-            reasons["being empty in many rows that are otherwise whole"] = patchy
-            inputs = [name for name in inputs if name not in patchy]
-        return inputs, [
-            f"Not used as inputs, {reason}: {listed(names)}." for reason, names in reasons.items()
-        ]
-
-    def _unfit(self, table: Table, column: Column, categories: bool) -> str | None:
-        known = column.values[np.isfinite(column.values)]
-        coverage = len(known) / len(table)
-        # Tags that were logged apart may each have their own rate, and are held.
-        if self.hold_s or (table.aligned and coverage >= 0.08):
-            coverage = np.isfinite(held(table, [column.name], self.hold_s)[column.name].values).mean()
-        if not len(known) or 1 - coverage > self.max_missing:
-            return "being mostly empty"
-        if known.min() == known.max():
-            return "being constant"
-        if column.categories and not categories:
-            return "being text"
-        if len(column.categories) > min(MAX_CATEGORIES, max(len(known) / 2, 2)):
-            return "being text that seldom repeats"
-        # The journal's cycle number starts again with each run.
-        is_whole = not column.categories and COUNTER_NAME.fullmatch(column.name) and not (known % 1).any()
-        if is_whole and np.mean(np.diff(known) > 0) > 0.95:
-            return "being row counters"
-        return None
-
-
-def _patchy(table: Table, inputs: Sequence[str], needed: Sequence[str]) -> list[str]:
-    """The emptiest inputs, as few as must go for half the rows to be whole. Their gaps add up."""
-    wanted = np.logical_and.reduce(
-        [np.ones(len(table), bool), *(np.isfinite(table[name].values) for name in needed)]
-    )
-    known = {name: np.isfinite(table[name].values)[wanted] for name in inputs}
-    fullest_first = sorted(inputs, key=lambda name: -known[name].sum())
-    whole, patchy = np.ones(wanted.sum(), bool), []
-    for name in fullest_first:
-        # Rare, scattered faults are no one column's doing.
-        if (whole & known[name]).sum() < min(0.5 * known[fullest_first[0]].sum(), 0.9 * whole.sum()):
-            patchy.append(name)
-        else:
-            whole &= known[name]
-    return patchy
 
 
 def _without(table: Table, rows: Mask, why: str) -> Table:
@@ -185,46 +122,6 @@ def _near_batch_ends(table: Table, count: int) -> Mask:
     return (rows - edges[batch - 1] < count) | (edges[batch] - rows <= count)
 
 
-def _moving(values: Floats, rows: int) -> Mask:
-    """Where the spread over the window is three times the usual one, which is taken to be noise."""
-    spread = pd.Series(values).rolling(rows, center=True, min_periods=2).std().to_numpy()
-    known = spread[np.isfinite(spread)]
-    return spread > 3 * np.median(known) + 1e-6 * known.max() if len(known) else np.zeros(len(values), bool)
-
-
-def _spikes(values: Floats) -> Mask:
-    """Values far beyond all the usual ones, for a few rows only. One of them would decide a whole fit."""
-    known = values[np.isfinite(values)]
-    known = known[evenly(len(known), 20_000)]
-    if len(known) < 50:
-        return np.zeros(len(values), bool)
-    low, high = np.quantile(known, 0.01, method="higher"), np.quantile(known, 0.99, method="lower")
-    wild = (np.abs(values - (low + high) / 2) > SPIKE_RANGES * (high - low)) & (high > low)
-    if not wild.any():
-        return wild
-    runs = np.cumsum(~wild)
-    return wild & (np.bincount(runs, wild)[runs] <= LONGEST_SPIKE_ROWS)
-
-
-def _outliers(matrix: Floats, sigma: float) -> Mask:
-    """Repeated, because a gross error inflates the deviation that lesser ones are judged by."""
-    dropped = np.zeros(len(matrix), bool)
-    for _ in range(20):
-        found = np.any([np.zeros_like(dropped), *_beyond(matrix, ~dropped, sigma)], axis=0) & ~dropped
-        if not found.any():
-            break
-        dropped |= found
-    return dropped
-
-
-def _beyond(matrix: Floats, kept: Mask, sigma: float) -> Iterator[Mask]:
-    for values in matrix.T:
-        known = values[kept & np.isfinite(values)]
-        # The rarer state of an on/off signal is no error.
-        if len(known) > 2 and ((known > known.min()) & (known < known.max())).any():
-            yield np.abs(values - known.mean()) > sigma * known.std(ddof=1)
-
-
 def _rebased(table: Table, change: str) -> Table:
     match = re.fullmatch(r"(.+)@([^=]+)(?:=([-+]?\d*\.?\d+(?:e[-+]?\d+)?))?", change)
     if not match:
@@ -247,20 +144,14 @@ def _rebased(table: Table, change: str) -> Table:
 def _before(table: Table, when: str) -> Mask:
     try:
         if table.times_s is None:
+            form = "a row number"
             return np.arange(1, len(table) + 1) < int(when)
         if not table.dated:
+            form = "seconds"
             return table.times_s < float(when)
+        form = "a time such as 2025-03-01T06:00"
         moment = pd.to_datetime(when, format="ISO8601")
-        return (
-            table.times_s
-            < (moment if moment.tzinfo else moment.tz_localize(table.timezone or "UTC")).timestamp()
-        )
+        moment = moment if moment.tzinfo else moment.tz_localize(table.timezone or "UTC")
+        return table.times_s < moment.timestamp()
     except ValueError:
-        form = (
-            "a time such as 2025-03-01T06:00"
-            if table.dated
-            else "a row number"
-            if table.times_s is None
-            else "seconds"
-        )
         raise InputError(f"--rebase: {when!r} must be {form}") from None

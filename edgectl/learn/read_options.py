@@ -35,7 +35,8 @@ class ReadOptions(Settings):
     categories: tuple[str, ...] = ()
     """Columns of labels, though they look like numbers."""
     missing: tuple[str, ...] = ()
-    """Values that stand for no reading, such as -9999."""
+    """More values that stand for no reading. -9999, 32767 and the like do, where they lie far from a column's
+    other values, unless this is none."""
     tag_column: str | None = None
     """In a file with one tag a row: the column of tag names, or none."""
     value_column: str | None = None

@@ -12,13 +12,6 @@ from firmware_io.schema import format_duration
 if TYPE_CHECKING:
     from edgectl.learn.training import Trained
 
-SCORE_NAMES = {"rmse": "RMSE", "mae": "MAE", "r2": "R²", "in_band": "In band, %", "accuracy": "Accuracy, %"}
-BASELINE_NAMES = {
-    "mean": "The mean of the fitting rows",
-    "ridge": "Ridge regression on the same inputs and lags",
-    "last_value": "The target's last known value",
-    "commonest": "Always the commonest class",
-}
 HEADLINES = {"pass": "Better than a constant.", "warn": "A simpler model does better.", "fail": "No good."}
 MOST_TARGETS_DRAWN = 6
 
@@ -54,21 +47,7 @@ def report_page(trained: "Trained", source: str = "") -> Page:
 def _scores(page: Page, evaluation: Evaluation, trained: "Trained", drawn: bool) -> None:
     target = evaluation.target
     page.section(f"Scores for {target.name}")
-    rows = {"This model": evaluation.scores}
-    rows |= {BASELINE_NAMES[name]: scores for name, scores in evaluation.baselines.items()}
-    page.table(
-        ["", *(SCORE_NAMES[key] for key in evaluation.scores)],
-        (
-            [
-                name,
-                *(
-                    value * 100 if value and "%" in SCORE_NAMES[key] else value
-                    for key, value in scores.items()
-                ),
-            ]
-            for name, scores in rows.items()
-        ),
-    )
+    page.table(*evaluation.table())
     which = "the last of each class" if target.categories else "the last in time"
     band = (
         "" if target.categories else f" In band is within ±{evaluation.band:g} {target.unit}".rstrip() + "."

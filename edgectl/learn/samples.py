@@ -122,12 +122,3 @@ def evenly(count: int, most: int) -> Indices | slice:
 def chunks(count: int, size: int = 4096) -> Iterator[slice]:
     """Slices over `count` rows, so that wide temporary arrays stay in the cache."""
     return (slice(start, start + size) for start in range(0, count, size))
-
-
-def blocked_folds(count: int, folds: int = 5, margin: int = 0) -> list[tuple[Indices, Indices]]:
-    """(fitting rows, checking rows) for unbroken blocks. `margin` rows beside a block are in neither."""
-    rows = np.arange(count)
-    return [
-        (rows[(rows < block[0] - margin) | (rows > block[-1] + margin)], block)
-        for block in np.array_split(rows, min(folds, count))
-    ]

@@ -16,6 +16,13 @@ Scores = dict[str, float | None]
 # A model must be this far below a baseline's error to count as better.
 CLEARLY = 0.98
 BASELINE_ROWS = 100_000
+SCORE_NAMES = {"rmse": "RMSE", "mae": "MAE", "r2": "R²", "in_band": "In band, %", "accuracy": "Accuracy, %"}
+BASELINE_NAMES = {
+    "mean": "The mean of the fitting rows",
+    "ridge": "Ridge regression on the same inputs and lags",
+    "last_value": "The target's last known value",
+    "commonest": "Always the commonest class",
+}
 
 
 class Verdict(NamedTuple):
@@ -54,6 +61,21 @@ class Evaluation:
     @property
     def baselines(self) -> dict[str, Scores]:
         return {name: self.score(predicted) for name, predicted in self.baseline_predictions.items()}
+
+    def table(self) -> tuple[list[str], list[list[str | float | None]]]:
+        """The header and rows that the terminal and the report show."""
+        named = {"This model": self.scores}
+        named |= {BASELINE_NAMES[name]: scores for name, scores in self.baselines.items()}
+        return ["", *map(SCORE_NAMES.__getitem__, self.scores)], [
+            [
+                name,
+                *(
+                    value * 100 if value and "%" in SCORE_NAMES[key] else value
+                    for key, value in scores.items()
+                ),
+            ]
+            for name, scores in named.items()
+        ]
 
     def error(self, predicted: Floats, rows: Indices | slice = slice(None)) -> float:
         """The share misclassified, or the RMSE."""

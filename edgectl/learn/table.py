@@ -1,10 +1,7 @@
 """A data file once it is read: columns of numbers, in time order, with its gaps and batches known."""
 
-import re
-import unicodedata
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from difflib import get_close_matches
 from functools import cached_property
 from typing import Self
 
@@ -12,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from edgectl.errors import InputError
+from edgectl.learn.names import find_name, label_key, unit_key
 from edgectl.models.card import Variable
 from edgectl.models.window import MAX_MISSED
 
@@ -22,7 +20,6 @@ Mask = NDArray[np.bool_]
 Progress = Callable[[str, float], None]
 
 BREAK = 1 << 30  # In place of a count of periods, at a batch boundary or where time runs back.
-UNIT_IN_NAME = re.compile(r"[(\[（]([^()\[\]（）]*)[)\]）]$")
 
 
 @dataclass(frozen=True)
@@ -45,6 +42,9 @@ class Column:
             names, values = names[1:], np.where(codes == 0, np.nan, values - 1)
         return cls(name, values, unit, tuple(names.tolist()))
 
+    def blanked(self, rows: Mask) -> Self:
+        return replace(self, values=np.where(rows, np.nan, self.values))
+
     def as_categories(self) -> "Column":
         """The same column with its numbers, such as grades 1 to 4, taken as labels."""
         if self.categories:
@@ -56,6 +56,11 @@ class Column:
 
     def coded_as(self, variable: Variable) -> Floats:
         """The values as a model's input wants them. A category that the model does not know is missing."""
+        if self.unit and variable.unit and unit_key(self.unit) != unit_key(variable.unit):
+            raise InputError(
+                f"column {self.name!r} is in {self.unit}, and the model learned it in {variable.unit}: "
+                "convert it, or if these are the same, name the columns with 'predict --inputs'"
+            )
         if not variable.categories:
             if self.categories:
                 raise InputError(
@@ -63,9 +68,9 @@ class Column:
                 )
             return self.values
         own = self.as_categories()
-        places = {_label_key(label): place for place, label in enumerate(variable.categories)}
+        places = {label_key(label): place for place, label in enumerate(variable.categories)}
         exact = {label: place for place, label in enumerate(variable.categories)}
-        codes = [exact.get(label, places.get(_label_key(label), np.nan)) for label in own.categories]
+        codes = [exact.get(label, places.get(label_key(label), np.nan)) for label in own.categories]
         return np.array([*codes, np.nan], float)[np.nan_to_num(own.values, nan=-1).astype(np.intp)]
 
     def variable(self) -> Variable:
@@ -74,14 +79,6 @@ class Column:
         if self.categories or not len(known):
             return Variable(name=self.name, unit=self.unit, categories=self.categories)
         return Variable(name=self.name, unit=self.unit, low=float(known.min()), high=float(known.max()))
-
-
-def _label_key(label: str) -> str | float:
-    """Grade "01" in one file is grade "1.0" in the next."""
-    try:
-        return float(label)
-    except ValueError:
-        return label
 
 
 @dataclass(frozen=True)
@@ -205,9 +202,7 @@ class Table:
     def blanked(self, rows: Mask) -> Self:
         """The same table with every value of these rows missing, but for the batch."""
         return self.with_columns(
-            replace(column, values=np.where(rows, np.nan, column.values))
-            for column in self.columns.values()
-            if column.name != self.batch_column
+            column.blanked(rows) for column in self.columns.values() if column.name != self.batch_column
         )
 
     def with_columns(self, columns: Iterable[Column]) -> Self:
@@ -226,32 +221,6 @@ class Table:
 def whole_rows(matrix: Floats) -> Mask:
     """Where no value is missing."""
     return np.asarray(np.isfinite(matrix).all(axis=1))
-
-
-def find_name(name: str, names: Collection[str]) -> str:
-    """The column that a user means: by its name, in any case and without its unit, or by its number."""
-    if name in names:
-        return name
-
-    def essence(text: str) -> str:
-        return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
-
-    alike = [each for each in names if essence(name) in (essence(each), essence(UNIT_IN_NAME.sub("", each)))]
-    alike = alike or [each for each in names if each == f"column{name}"]
-    if len(alike) == 1:
-        return alike[0]
-    close = alike or get_close_matches(name, names, 1)
-    hint = f"did you mean {close[0]!r}?" if close else f"its columns are {listed(list(names), 30)}"
-    raise InputError(f"the data has no column {name!r}: {hint}")
-
-
-def counted(count: int | np.integer, noun: str) -> str:
-    """Such as "1 row" or "1,200 rows"."""
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('ch') else 's'}"
-
-
-def listed(names: Sequence[str], most: int = 12) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
 def cut_between_batches(starts: Indices, cut: int) -> int:

@@ -115,9 +115,12 @@ def train(
     job = Job(tuple(inputs or ()), targets, lags, seed, test_share, bool(inputs), None, progress)
     if update is not None:
         job = continuing(job, method, read_model(Path(update)))
-        assert job.earlier and job.earlier.card
-        if job.lags:
-            preparation = preparation.model_copy(update={"period_s": job.earlier.card.sample_period_s})
+        card = job.earlier and job.earlier.card
+        assert card
+        kept = {"hold_s": preparation.hold_s or card.hold_s}
+        preparation = preparation.model_copy(
+            update=kept | ({"period_s": card.sample_period_s} if card.lags else {})
+        )
     table, job = choose_columns(method, preparation.shape(table), job, preparation)
     table = preparation.select(table, job.inputs)
     # Threads would make the last digits depend on the number of cores, and take them from a running daemon.
@@ -166,9 +169,7 @@ def _train_predictor(
         clean, used = cleaned(None)
         fit = method.refit(fit, used, job) if evaluations else method.fit(used, job)
     clean = clean.noting(*_sample_notes(table, samples, bool(evaluations)))
-    card = make_card(method, fit, used, clean, evaluations, earlier).model_copy(
-        update={"hold_s": preparation.hold_s}
-    )
+    card = make_card(method, fit, used, clean, evaluations, earlier, preparation.hold_s)
     return Trained(checked_onnx(fit, card, used), card, fit, clean, evaluations, used)
 
 

@@ -15,27 +15,8 @@ from edgectl.models.card import ModelError
 from edgectl.models.session import reason
 
 # The codes that struct and numpy both use for each numeric ONNX type.
-TYPE_CODES = {
-    f"tensor({name})": code
-    for name, code in zip(
-        (
-            "double",
-            "float",
-            "float16",
-            "bool",
-            "int8",
-            "uint8",
-            "int16",
-            "uint16",
-            "int32",
-            "uint32",
-            "int64",
-            "uint64",
-        ),
-        "dfe?bBhHiIlL",
-        strict=True,
-    )
-}
+_TYPES = "double float float16 bool int8 uint8 int16 uint16 int32 uint32 int64 uint64"
+TYPE_CODES = {f"tensor({name})": code for name, code in zip(_TYPES.split(), "dfe?bBhHiIlL", strict=True)}
 MAX_NUMBERS = 1_000_000
 
 

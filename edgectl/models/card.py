@@ -9,6 +9,8 @@ from edgectl.errors import InputError
 
 FORMAT_VERSION = 1
 MAX_LAGS = 10_000
+# How far outside its training range an input may lie unremarked, as a share of that range.
+RANGE_MARGIN = 0.1
 
 
 class ModelError(InputError):
@@ -31,6 +33,18 @@ class Variable(_Record):
     low: float | None = None
     high: float | None = None
     categories: tuple[str, ...] = ()
+
+    def is_outside(self, value: Any, margin: float = 0.0) -> Any:
+        """Whether a number, or each of an array, lies beyond the range by more than this share of it."""
+        low, high = self.low, self.high
+        if low is None or high is None:
+            return False
+        reach = margin * (high - low)
+        return (value < low - reach) | (value > high + reach)
+
+    @property
+    def training_range(self) -> str:
+        return f"{self.low:.6g} to {self.high:.6g}"
 
 
 class Card(_Record):

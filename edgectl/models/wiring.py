@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from math import inf
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from edgectl.config.problems import SettingError
-from edgectl.models.card import ModelError, Variable
+from edgectl.models.card import RANGE_MARGIN, ModelError, Variable
 from edgectl.models.predictor import Predictor
 from edgectl.models.store import digest
 
@@ -76,7 +75,11 @@ class ModelInputs:
     """The signals behind some inputs of a model. `pick(table.values)` and `pick(table.quality)` read them."""
 
     def __init__(
-        self, wiring: "Wiring", variables: Sequence[Variable], signals: Sequence[str], margin: float = 0.1
+        self,
+        wiring: "Wiring",
+        variables: Sequence[Variable],
+        signals: Sequence[str],
+        margin: float = RANGE_MARGIN,
     ) -> None:
         self.variables = tuple(variables)
         self.signals = list(signals)
@@ -110,13 +113,9 @@ class ModelInputs:
                 return (
                     f"{self.signals[place]} is {value:g}, which is none of the model's categories ({known})"
                 )
-            low = -inf if variable.low is None else variable.low
-            high = inf if variable.high is None else variable.high
-            if not low <= value <= high and max(low - value, value - high) > self.margin * margin_share * (
-                high - low
-            ):
-                trained = f"the training range {low:.6g} to {high:.6g}"
-                return f"{self.signals[place]} is {value:.6g}, outside {trained}"
+            if variable.is_outside(value, self.margin * margin_share):
+                signal = self.signals[place]
+                return f"{signal} is {value:.6g}, outside the training range {variable.training_range}"
         return None
 
 

@@ -4,12 +4,14 @@ import csv
 import json
 from pathlib import Path
 
+import click
 import numpy as np
 import pytest
-from click.testing import CliRunner
 
 from edgectl.cli.main import main
 from edgectl.learn import METHODS
+from edgectl.models.store import read_model
+from tests import helpers
 
 
 @pytest.fixture(autouse=True)
@@ -27,7 +29,7 @@ def history(tmp_path, monkeypatch):
 
 
 def edgectl(line, status=0):
-    result = CliRunner().invoke(main, line.split(), catch_exceptions=False)
+    result = helpers.edgectl(*line.split())
     assert result.exit_code == status, result.output
     return result
 
@@ -65,6 +67,66 @@ def test_train_reports_and_predict_gives_a_row_for_each_row_in_the_files_order(h
     assert [place for place, row in enumerate(rows) if not row["水分"]] == [0, 1, 150]
     assert (len(rows), rows[7]["time"]) == (200, "2025-03-01T08:07:00")
     assert float(rows[7]["水分"]) == pytest.approx(10 + 3 * history[6], abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("files", "results"),
+    [
+        (["a,b\n1,0\n2,0\n,\n4,0\n"], ["", "3.0", "", "6.0"]),
+        (["a,b\n,\n1,0\n2,0\n,\n"], ["", "", "3.0", ""]),
+        (["a\tb\n1\t0\n\t\n\t\n\t\n2\t0\n4\t0\n"], ["", "", "", "", "", "6.0"]),
+        (["a\n1\n2\n\n4\n\n"], ["", "3.0", "", "6.0"]),
+        (['a\n""\n1\n2\n""\n'], ["", "", "3.0", ""]),
+        (["a,b\n\n1,0\n\n2,0\n\n"], ["", "3.0"]),
+        (["a\r\r\n1\r\r\n2\r\r\n"], ["", "3.0"]),
+        (["a,b\n1,0\n,\n2,0\n", "a,b\n4,0\n8,0\n"], ["", "", "3.0", "", "12.0"]),
+    ],
+)
+def test_with_no_times_an_empty_row_is_a_missed_sample_and_gets_its_row(files, results):
+    edgectl("formula y=a+a[-1] -o m.onnx")
+    paths = [Path(f"{place}.csv") for place in range(len(files))]
+    for path, content in zip(paths, files, strict=True):
+        path.write_bytes(content.encode())
+    edgectl(f"predict m.onnx {' '.join(map(str, paths))} -o out.csv")
+    assert [row["y"] for row in written("out.csv")] == results
+
+
+def test_a_column_in_another_unit_is_refused():
+    def save(name, units):
+        rows = (f"{row % 7},{row % 5},{row % 7 + row % 5}\n" for row in range(40))
+        Path(name).write_text(f"pressure,heat,y\n{units},kg\n" + "".join(rows), encoding="utf-8")
+
+    save("learned.csv", "bar,°C")
+    save("same.csv", "Bar,deg C")
+    save("other.csv", "kPa,°C")
+    edgectl("train elm learned.csv --target y --hidden 4 --no-report -o m.onnx")
+    edgectl("predict m.onnx same.csv -o out.csv")
+    for line in ("predict m.onnx other.csv -o out.csv", "train elm other.csv --update m.onnx -o m.onnx"):
+        assert "is in kPa, and the model learned it in bar" in edgectl(line, 2).stderr
+    edgectl("predict m.onnx other.csv --inputs pressure,heat -o out.csv")
+    edgectl("train stepwise learned.csv --target heat --inputs pressure --no-report -o second.onnx")
+    edgectl("train stepwise other.csv --target pressure --inputs y --no-report -o first.onnx")
+    assert "in bar, not kPa" in edgectl("chain first.onnx second.onnx -o line.onnx", 2).stderr
+
+
+def test_a_column_that_is_asked_for_is_data_though_it_rises_like_a_clock():
+    Path("kiln.csv").write_text("hours,loss\n" + "".join(f"{row**2},{3 * row**2}\n" for row in range(20)))
+    edgectl("train stepwise kiln.csv --target loss --inputs hours --no-report -o m.onnx")
+    edgectl("predict m.onnx kiln.csv -o out.csv")
+    assert float(written("out.csv")[4]["loss"]) == pytest.approx(48)
+
+
+def test_a_hold_lasts_through_an_update_and_a_chain():
+    edgectl("train elm data.csv --target 水分 --exclude 等级 --hidden 4 --hold 5min --no-report -o m.onnx")
+    edgectl("train elm data.csv --update m.onnx --no-report -o m.onnx")
+    edgectl("formula z=2*水分 -o twice.onnx")
+    edgectl("chain m.onnx twice.onnx -o line.onnx")
+    assert read_model(Path("line.onnx")).card.hold_s == 300
+
+
+def test_solve_fails_where_the_model_gives_no_number():
+    edgectl("formula y=sqrt(x) -o m.onnx")
+    assert "gives no number" in edgectl("solve m.onnx x=-1", 1).stderr
 
 
 def test_a_classifiers_labels_come_out_as_written_and_stay_text():
@@ -111,6 +173,8 @@ def test_a_dash_among_labels_is_missing_and_is_counted():
         ("predict kept.onnx data.csv -o - --json", "share standard output"),
         ("predict kept.onnx data.csv -o out.csv", "cannot load it"),
         ("predict kept.onnx data.csv -o data.csv", "also read"),
+        ("formula y=x -o data.csv", "a model is an .onnx"),
+        ("chain kept.onnx -o kept.onnx", "also read"),
         ("inspect data.csv --encoding hex", "must be an encoding"),
     ],
 )
@@ -124,6 +188,10 @@ def test_a_mistake_is_named_and_harms_no_file(line, message):
 @pytest.mark.parametrize("method", METHODS)
 def test_no_option_is_defined_twice(method):
     command = main.get_command(None, "train").get_command(None, method)
-    flags = [flag for parameter in command.params for flag in parameter.opts + parameter.secondary_opts]
+    flags = [
+        flag
+        for parameter in command.get_params(click.Context(command))
+        for flag in parameter.opts + parameter.secondary_opts
+    ]
     assert len(flags) == len(set(flags))
     assert "--timezone" in edgectl(f"train {method} --help").stdout

@@ -105,6 +105,18 @@ SAME = {
     "newest first": saved(rows=range(11, -1, -1)),
     "shuffled": saved(rows=[3, 0, 1, 2, 8, 7, 4, 5, 6, 11, 9, 10]),
     "overlapping exports": saved(rows=[*range(8), *range(5, 12)]),
+    "a shift through midnight": re.sub(
+        r"(?<=\d\n)[\d-]+",
+        "",
+        saved(time="{:%Y-%m-%d,%H:%M:%S}".format, names=("Date", "Time", "level", "flow")),
+    ),
+    "a column for each part of the time": saved(
+        time="{:%Y,%m,%d,%H,%M,%S}".format, names=("Year,Month,Day,Hour,Minute,Second", "level", "flow")
+    ),
+    "year first with points": saved(time="{:%y.%m.%d %H:%M:%S}".format),
+    "day first with points": saved(time="{:%d.%m.%y %H:%M:%S}".format),
+    "a unit against each number": saved(number="{}kg/h".format),
+    "a logger's details": "TOA5,Pan,CR1000,1234,Std.32,CPU:pan.CR1,1,Table1\n" + saved(),
     "cut short": saved() + "2025-03-15 00:01:00,3",
 }
 
@@ -157,6 +169,32 @@ def test_status_words_and_marks_are_missing_and_are_counted(read):
     assert "'Bad' (2)" in table.notes[0]
 
 
+def test_the_usual_marks_are_missing_only_far_from_the_readings(read):
+    rows = zip(
+        [50.5, -9999, 51.5, 32767, 52.5], [9000, 9999, 11000, 12000, 8000], [0, 65535] * 3, strict=False
+    )
+    content = "level,flow,switch\n" + "".join("{},{},{}\n".format(*row) for row in rows)
+    counts = [
+        [column["count"] for column in describe(read(content, missing=missing))["columns"].values()]
+        for missing in ((), ("none",))
+    ]
+    assert counts == [[3, 5, 5], [5, 5, 5]]
+
+
+def test_decimal_commas_that_show_only_far_down(read):
+    table = read("a;b\n" + "0;1\n" * 300 + "1.234;1\n1.240,5;1\n998,5;1\n")
+    assert table["a"].values[-3:].tolist() == [1234, 1240.5, 998.5]
+
+
+def test_a_label_that_is_now_and_then_typed_otherwise_is_the_same_label(read):
+    labels = ["Süd"] * 5 + ["SÜD", "Su\u0308d"] + ["A"] * 5 + ["a"]
+    assert read("x,line\n" + "".join(f"1.5,{label}\n" for label in labels))["line"].categories == (
+        "A",
+        "Süd",
+        "a",
+    )
+
+
 def test_labels_stay_as_written(read):
     table = read("x,grade,verdict\n1.5,01,Good\n2.5,02,Bad\n3.5,10,None\n4.5,01,\n", categories=("grade",))
     assert table["grade"].categories == ("01", "02", "10")
@@ -182,6 +220,7 @@ def test_no_header(read):
         ("a;b\n1.234;1\n950;2\n", "--decimal", {"decimal": "comma"}, 1234),
         ("time,a\n01/02/2025 08:00,7\n01/02/2025 09:00,8\n", "--date-order", {"date_order": "dmy"}, 7),
         ("time,a\n2025-02-01 08:00Z,7\n2025-02-01 09:00,8\n", "--timezone", {"timezone": "UTC"}, 7),
+        ("a,a_quality\n7,0\n8,1\n", "--good", {"good": ("0",)}, 7),
         ("time,tag,value,status\n1,a,7,3\n2,a,8,5\n", "--good", {"good": ("3",)}, 7),
     ],
 )
@@ -199,10 +238,12 @@ def test_what_is_ambiguous_names_the_option_that_settles_it(read, content, messa
         (bytes(range(256)) * 4, "not CSV"),
         (b"PK\x03\x04 torn", "not a workbook"),
         (b"a,b\n1,2\n3,4\n5,6,7\n8,9\n", "line 4 has more fields"),
+        (b"a,b\n1,2\n\n \n3,4\n5,6,7\n8,9\n", "line 6 has more fields"),
+        (b"a,b\n" + b"1,2\n\n" * 400 + b"5,6,7,8\n", "line 802 has more fields"),
         (b"a,b\n" + b"1,2\n" * 400 + b"5,6,7,8\n", "line 402 has more fields"),
         (b"a,b\n" + b"1,2\n" * 400 + b'"5,6\n1,2\n', "line 402 opens a quote"),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_a_broken_file_is_refused_with_the_cause(read, content, message):
     with pytest.raises(InputError, match=message):
@@ -271,6 +312,43 @@ def test_a_reading_not_marked_good_is_missing(read):
     assert_array_equal(np.isnan(read("\n".join(lines))["level"].values), [0, 1, 1, *[0] * 9])
     wide = read("a,a_quality,b,valid\n1.5,Good,1,1\n2.5,Bad,2,1\n3.5,Good,3,0\n")
     assert_array_equal(wide.matrix(wide.columns), [[1.5, 1], [np.nan, 2], [np.nan, np.nan]])
+
+
+@pytest.mark.parametrize(
+    ("header", "good", "bad"),
+    [
+        ("t_stamp,tagpath,intvalue,floatvalue,dataintegrity", "{0},a,,{1},192", "{0},a,7,,0"),
+        (
+            "DateTime,TagName,Value,vValue,Quality,QualityDetail,OPCQuality",
+            "{0},a,{1},{1},0,192,192",
+            "{0},a,7,7,1,24,24",
+        ),
+        ("Timestamp,Tag,Value,Questionable", "{0},a,{1},False", "{0},a,7,True"),
+        ("Timestamp,Tag,Value,IsGood", "{0},a,{1},True", "{0},a,7,False"),
+        (
+            "_start,_stop,_time,_value,_field",
+            "2025-03-14,2025-03-16,{0},{1},a",
+            "2025-03-14,2025-03-16,{0},,a",
+        ),
+        ("time,a,a_valid", "{0},{1},1", "{0},7,0"),
+    ],
+)
+def test_each_historians_own_columns(read, header, good, bad):
+    rows = [(bad if row == 3 else good).format(TIMES[row], LEVEL[row]) for row in range(12)]
+    table = read("\n".join([header, *rows]))
+    assert (list(table.columns), table.period_s) == (["a"], 10)
+    assert_array_equal(table["a"].values, [*LEVEL[:3], np.nan, *LEVEL[4:]])
+
+
+@pytest.mark.parametrize("source", ["line", "unit"])
+def test_two_lines_that_log_the_same_tags_are_kept_apart(read, source):
+    rows = (f"{TIMES[row]},A,rate,{LEVEL[row]}\n{TIMES[row]},B,rate,{FLOW[row]}\n" for row in range(12))
+    assert_clean(read(f"time,{source},tag,value\n" + "".join(rows)), ("A rate", "B rate"))
+
+
+def test_one_tag_a_row_keeps_its_batches(read):
+    rows = (f"{row},B{row // 6},{tag},{LEVEL[row]}\n" for row in range(12) for tag in "ab")
+    assert list(map(len, read("time,batch,tag,value\n" + "".join(rows)).runs())) == [6, 6]
 
 
 def test_tags_logged_on_change_are_all_counted_and_held_for_training(read):

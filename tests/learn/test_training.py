@@ -194,6 +194,8 @@ def test_useless_columns_are_left_out_and_named():
     rows, arrays = np.arange(100), curved(100)
     arrays |= {
         "cycle": rows,
+        "SeqNo": rows,
+        "shift_date": np.where(rows < 50, "2025-03-01", "2025-03-02"),
         "stuck": np.ones(100),
         "rare": np.where(rows < 20, rows, np.nan),
         "early": np.where(rows < 70, arrays["a"], np.nan),

@@ -12,8 +12,8 @@ from edgectl.learn.auto.problem import Candidate, Problem
 from edgectl.learn.auto.trees import Trees, fit_coarse_trees, fit_trees
 from edgectl.learn.auto.view import make_view
 from edgectl.learn.graph import Graph
-from edgectl.learn.method import Fit, Job, PredictorMethod
-from edgectl.learn.network import Network, summed
+from edgectl.learn.method import Job, PredictorMethod
+from edgectl.learn.network import Network, NetworkFit, summed
 from edgectl.learn.preparation import Preparation
 from edgectl.learn.samples import Samples, design, evenly
 from edgectl.learn.table import Floats, Table
@@ -63,12 +63,10 @@ class Auto(PredictorMethod):
         return AutoFit(problem, candidates, self.recent)
 
 
-class AutoFit(Fit):
+class AutoFit(NetworkFit):
     """One network holds all the smooth members; trees that have a share add to it."""
 
     def __init__(self, problem: Problem, candidates: list[Candidate], recent: bool) -> None:
-        super().__init__(problem.samples)
-        self.terms = self.layout.terms()
         held_out = np.column_stack([candidate.held_out for candidate in candidates])
         shares, spread = blend_shares(held_out - problem.y[:, None]), float(problem.scale.spread[0])
         self.level = spread * recent_level(problem.y - held_out @ shares) if recent else 0.0
@@ -83,8 +81,11 @@ class AutoFit(Fit):
         members = [
             each.member.times(share * spread) for each, share in zip(candidates, shares, strict=True) if share
         ]
-        constant = Network(np.zeros((len(self.terms), 1)), problem.scale.mean + self.level)
-        self.network = summed([constant, *(member for member in members if isinstance(member, Network))])
+        constant = Network(
+            np.zeros((len(problem.samples.layout.terms()), 1)), problem.scale.mean + self.level
+        )
+        smooth = summed([constant, *(member for member in members if isinstance(member, Network))])
+        super().__init__(problem.samples, smooth)
         self.trees = [member for member in members if isinstance(member, Trees)]
 
     def predict(self, x: Floats) -> Floats:

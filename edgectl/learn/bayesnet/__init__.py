@@ -8,11 +8,12 @@ from pydantic import Field
 
 from edgectl.errors import InputError
 from edgectl.learn.bayesnet.evidence import Evidence
-from edgectl.learn.bayesnet.fit import NetworkFit, stored_evidence
+from edgectl.learn.bayesnet.fit import BayesNetFit
 from edgectl.learn.bayesnet.network import learn_network
-from edgectl.learn.bayesnet.search import Graph, best_predictors, descendants
+from edgectl.learn.bayesnet.search import best_predictors, descendants
 from edgectl.learn.method import Job, PredictorMethod
 from edgectl.learn.samples import Samples, Term, design, evenly
+from edgectl.learn.table import Mask
 
 MOST_NODES = 200
 MOST_LAGGED_TERMS = 4000
@@ -38,7 +39,7 @@ class BayesNet(PredictorMethod):
     """After max-min hill climbing, search over orders of the nodes for a network that scores better.
     Without it, inputs that move together, such as lags, hide each other and predictions can be far worse."""
 
-    def fit(self, samples: Samples, job: Job) -> NetworkFit:
+    def fit(self, samples: Samples, job: Job) -> BayesNetFit:
         job.progress("Learning the network", 0.0)
         if job.earlier is None:
             terms = _choose_terms(samples)
@@ -47,9 +48,9 @@ class BayesNet(PredictorMethod):
         by_name = {term.name: term for term in samples.layout.terms()}
         terms = [by_name[name] for name in details["terms"]]
         method = self.model_validate(details["settings"] | self.model_dump(exclude_defaults=True))
-        return method._fit(samples, terms, stored_evidence(job.earlier.arrays).plus(_nodes(samples, terms)))
+        return method._fit(samples, terms, Evidence.stored(job.earlier.arrays).plus(_nodes(samples, terms)))
 
-    def _fit(self, samples: Samples, terms: list[Term], evidence: Evidence) -> NetworkFit:
+    def _fit(self, samples: Samples, terms: list[Term], evidence: Evidence) -> BayesNetFit:
         columns = [samples.layout.inputs[term.input].name for term in terms]
         targets = [target.name for target in samples.targets]
         aliases = [(term.name, column) for term, column in zip(terms, columns, strict=True)]
@@ -63,7 +64,7 @@ class BayesNet(PredictorMethod):
             raise InputError(f"the arc {'>'.join(min(both))!r} is both required and forbidden")
         forbidden = (forbidden | _impossible(terms, len(targets))) & ~required
         network = learn_network(evidence, required, forbidden, self.confidence, self.refine)
-        return NetworkFit(samples, terms, network, self.model_dump())
+        return BayesNetFit(samples, terms, network, self.model_dump())
 
 
 def _nodes(samples: Samples, terms: Sequence[Term]) -> np.ndarray:
@@ -95,7 +96,7 @@ def _ends(arc: str) -> tuple[str, str]:
     return parent.strip(), child.strip()
 
 
-def _arcs(option: str, texts: Sequence[str], aliases: Sequence[tuple[str, ...]]) -> Graph:
+def _arcs(option: str, texts: Sequence[str], aliases: Sequence[tuple[str, ...]]) -> Mask:
     def matching(name: str, text: str) -> list[int]:
         found = [node for node, names in enumerate(aliases) if name in names or name == "*"]
         if not found:
@@ -110,7 +111,7 @@ def _arcs(option: str, texts: Sequence[str], aliases: Sequence[tuple[str, ...]])
     return arcs
 
 
-def _impossible(terms: Sequence[Term], target_count: int) -> Graph:
+def _impossible(terms: Sequence[Term], target_count: int) -> Mask:
     """Nothing acts on the past, and a category is not a straight line in a measurement."""
     lags = np.array([term.lag for term in terms] + [0] * target_count)
     is_category = np.array([term.category is not None for term in terms] + [False] * target_count)

@@ -7,7 +7,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import ArrayLike, NDArray
 
-Floats = NDArray[np.float64]
+from edgectl.learn.table import Floats, Indices
 
 
 @dataclass(frozen=True)
@@ -15,8 +15,8 @@ class _Sorted:
     """One variable, with everything about it that does not depend on its partner."""
 
     values: Floats
-    order: NDArray[np.intp]
-    ranks: NDArray[np.intp]
+    order: Indices
+    ranks: Indices
     distances: Floats  # For each row, the sum of its distances to all rows.
     total: float  # Of `distances`.
 
@@ -90,7 +90,7 @@ def _covariance(first: _Sorted, second: _Sorted, unbiased: bool = False) -> floa
 
 
 @njit(cache=True)
-def _ranks_and_distances(values: Floats, order: NDArray[np.intp]) -> tuple[NDArray[np.intp], Floats]:
+def _ranks_and_distances(values: Floats, order: Indices) -> tuple[Indices, Floats]:
     count = len(values)
     ranks, distances = np.empty(count, np.intp), np.empty(count)
     total, below = values.sum(), 0.0
@@ -102,9 +102,7 @@ def _ranks_and_distances(values: Floats, order: NDArray[np.intp]) -> tuple[NDArr
 
 
 @njit(cache=True)
-def _sum_of_products(
-    x: Floats, x_order: NDArray[np.intp], y: Floats, y_ranks: NDArray[np.intp], y_distances: Floats
-) -> float:
+def _sum_of_products(x: Floats, x_order: Indices, y: Floats, y_ranks: Indices, y_distances: Floats) -> float:
     """The sum of |xi - xj| |yi - yj| over all i and j.
 
     Taken in rising x, a row's x counts positively against earlier rows and negatively against later ones.

@@ -1,21 +1,20 @@
 """Pictures of a network and of its influences."""
 
-from unicodedata import east_asian_width
-
 import numpy as np
 from matplotlib.patches import FancyArrowPatch
+from rich.cells import cell_len
 
-from edgectl.learn.bayesnet.search import Floats, Graph
+from edgectl.learn.plots import bar_chart, short
+from edgectl.learn.table import Floats, Mask
 from edgectl.pages import COLOURS, FAINT, INK, Page
 
 RAISES, LOWERS = COLOURS[:2]
 ROW_WIDTH = 125  # How many letters fit across the picture.
-LONGEST_LABEL = 28
 
 
 def draw_network(page: Page, names: list[str], weights: Floats, target_count: int) -> None:
-    labels = [name if len(name) <= LONGEST_LABEL else name[: LONGEST_LABEL - 1] + "…" for name in names]
-    letters = max(sum(2 if east_asian_width(letter) in "WF" else 1 for letter in label) for label in labels)
+    labels = list(map(short, names))
+    letters = max(map(cell_len, labels))
     places = _places(weights != 0, min(12, ROW_WIDTH // (letters + 4)))
     caption = (
         "Blue arcs raise, orange ones lower, and thick ones are strong. Targets are dark. Data alone often "
@@ -52,7 +51,7 @@ def draw_network(page: Page, names: list[str], weights: Floats, target_count: in
             axes.add_artist(arrow).set(in_layout=False, zorder=2)
 
 
-def _places(arcs: Graph, per_row: int) -> Floats:
+def _places(arcs: Mask, per_row: int) -> Floats:
     """(across from 0 to 1, row) for each node: parents above children, and neighbours near each other."""
     rows = _rows(arcs, per_row)
     linked, across = (arcs | arcs.T) + np.eye(len(arcs)), np.linspace(0, 1, len(arcs))
@@ -64,7 +63,7 @@ def _places(arcs: Graph, per_row: int) -> Floats:
     return np.column_stack([across, rows])
 
 
-def _rows(arcs: Graph, per_row: int) -> np.ndarray:
+def _rows(arcs: Mask, per_row: int) -> np.ndarray:
     rows = np.full(len(arcs), -1)
     while (waiting := rows < 0).any():
         ready = np.flatnonzero(waiting & ~arcs[waiting].any(axis=0))
@@ -73,11 +72,11 @@ def _rows(arcs: Graph, per_row: int) -> np.ndarray:
 
 
 def draw_influences(page: Page, influences: dict[str, dict[str, float]]) -> None:
-    names = list(influences)[:15][::-1]
+    names = list(influences)[:15]
     values = [influences[name]["influence"] for name in names]
-    with page.figure("Signed influences, with their shares.", height_in=0.7 + 0.26 * len(names)) as figure:
-        axes = figure.subplots()
-        bars = axes.barh(names, values, color=[RAISES if value > 0 else LOWERS for value in values])
+    with bar_chart(page, "Signed influences, with their shares.", names) as axes:
+        bars = axes.barh(
+            range(len(names)), values, color=[RAISES if value > 0 else LOWERS for value in values]
+        )
         axes.bar_label(bars, [f"{influences[name]['share']:.0%}" for name in names], padding=3)
         axes.margins(x=0.08)
-        axes.grid(False, axis="y")

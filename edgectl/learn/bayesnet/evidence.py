@@ -6,6 +6,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from edgectl.learn.table import Floats, Indices
+from edgectl.models.store import Arrays
+
 SAMPLE_ROWS = 2000
 CHUNK_ROWS = 16384
 
@@ -19,14 +22,21 @@ class Evidence:
     """
 
     count: int
-    mean: NDArray[np.float64]
-    scatter: NDArray[np.float64]  # Sums of products about the mean.
+    mean: Floats
+    scatter: Floats  # Sums of products about the mean.
     sample: NDArray[np.float32]
 
     @classmethod
     def of(cls, rows: NDArray[np.floating]) -> Self:
         width = rows.shape[1]
         return cls(0, np.zeros(width), np.zeros((width, width)), np.empty((0, width), np.float32)).plus(rows)
+
+    @classmethod
+    def stored(cls, arrays: Arrays) -> Self:
+        return cls(int(arrays["count"]), arrays["mean"], arrays["scatter"], arrays["sample"])
+
+    def arrays(self) -> Arrays:
+        return {name: np.asarray(value) for name, value in vars(self).items()}
 
     def plus(self, rows: NDArray[np.floating]) -> Self:
         count, mean, scatter = self.count, self.mean.copy(), self.scatter.copy()
@@ -43,19 +53,19 @@ class Evidence:
         return type(self)(count, mean, scatter, np.vstack([kept, added]))
 
     @property
-    def deviation(self) -> NDArray[np.float64]:
+    def deviation(self) -> Floats:
         """Each column's standard deviation; 1 for a constant, which then correlates with nothing."""
         deviation = np.sqrt(np.diag(self.scatter) / self.count)
         return np.where(deviation > 1e-13 * np.abs(self.mean), deviation, 1.0)
 
     @property
-    def correlation(self) -> NDArray[np.float64]:
+    def correlation(self) -> Floats:
         correlation = self.scatter / self.count / np.outer(self.deviation, self.deviation)
         np.fill_diagonal(correlation, 1.0)
         return correlation
 
 
-def _sampled_rows(count: int) -> NDArray[np.intp]:
+def _sampled_rows(count: int) -> Indices:
     """The rows whose numbers hash lowest. A golden-ratio hash spreads them evenly, with no fixed stride."""
     if count <= SAMPLE_ROWS:
         return np.arange(count)

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from edgectl.learn.bayesnet.evidence import Evidence
-from edgectl.learn.bayesnet.network import Network, Prediction
+from edgectl.learn.bayesnet.network import GaussianNetwork, Prediction
 from edgectl.learn.graph import Graph
 from edgectl.learn.method import Fit
 from edgectl.learn.samples import Samples, Term, design
@@ -21,15 +20,11 @@ if TYPE_CHECKING:
 CURVED_EXCESS = 0.15
 
 
-def stored_evidence(arrays: Arrays) -> Evidence:
-    return Evidence(int(arrays["count"]), arrays["mean"], arrays["scatter"], arrays["sample"])
-
-
-class NetworkFit(Fit):
+class BayesNetFit(Fit):
     """The nodes are the terms, then the targets."""
 
     def __init__(
-        self, samples: Samples, terms: list[Term], network: Network, settings: dict[str, Any]
+        self, samples: Samples, terms: list[Term], network: GaussianNetwork, settings: dict[str, Any]
     ) -> None:
         spreads = tuple(
             Variable(name=f"{target.name}_spread", unit=target.unit) for target in samples.targets
@@ -56,7 +51,7 @@ class NetworkFit(Fit):
         return {"terms": [term.name for term in self.terms], "settings": self.settings, **self.summary()}
 
     def arrays(self) -> Arrays:
-        return {name: np.asarray(value) for name, value in vars(self.network.evidence).items()}
+        return self.network.evidence.arrays()
 
     def summary(self) -> dict[str, Any]:
         return {

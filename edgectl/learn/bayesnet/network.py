@@ -10,7 +10,8 @@ import numpy as np
 
 from edgectl.learn.bayesnet.distance import Screen
 from edgectl.learn.bayesnet.evidence import Evidence
-from edgectl.learn.bayesnet.search import EXPLAINED, Floats, Graph, hill_climb, max_min_skeleton, reorder
+from edgectl.learn.bayesnet.search import EXPLAINED, hill_climb, max_min_skeleton, reorder
+from edgectl.learn.table import Floats, Mask
 
 
 @dataclass(frozen=True)
@@ -24,9 +25,9 @@ class Prediction:
 
 
 @dataclass(frozen=True)
-class Network:
+class GaussianNetwork:
     evidence: Evidence
-    arcs: Graph  # [parent, child], as are the weights.
+    arcs: Mask  # [parent, child], as are the weights.
     screen: Screen
 
     @cached_property
@@ -59,11 +60,11 @@ class Network:
 
 def learn_network(
     evidence: Evidence,
-    required: Graph | None = None,
-    forbidden: Graph | None = None,
+    required: Mask | None = None,
+    forbidden: Mask | None = None,
     confidence: float = 0.95,
     refine: bool = True,
-) -> Network:
+) -> GaussianNetwork:
     """Screen pairs by distance covariance, climb within the max-min skeleton, and refine.
 
     The refinement may join pairs that the screen left out: where feedback cancels an effect, cause and
@@ -79,7 +80,7 @@ def learn_network(
     if refine:
         # No test guards these arcs, so each also pays for having been picked from many (the extended BIC).
         arcs = reorder(correlation, arcs, allowed, required, (log(count) + 2 * log(len(pairs))) / count)
-    return Network(evidence, arcs, screen)
+    return GaussianNetwork(evidence, arcs, screen)
 
 
 def _regress(covariance: Floats, node: int, given: list[int]) -> Floats:

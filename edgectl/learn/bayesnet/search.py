@@ -11,11 +11,9 @@ from typing import Any
 
 import numpy as np
 from numba import njit
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
-Graph = NDArray[np.bool_]
-Nodes = NDArray[np.intp]
+from edgectl.learn.table import Floats, Indices, Mask
+
 PairTest = Callable[[int, int], bool]
 
 # A variable with less than this share of its variance left is a copy of those it was regressed on.
@@ -44,7 +42,7 @@ def _condition(correlation: Floats, factor: Floats, left: Floats, depth: int, no
 
 
 @kernel
-def _given(correlation: Floats, factor: Floats, left: Floats, nodes: Graph) -> int:
+def _given(correlation: Floats, factor: Floats, left: Floats, nodes: Mask) -> int:
     """Start afresh, and regress every variable on these nodes. Gives their number."""
     for node in range(len(left)):
         left[node] = 1.0
@@ -80,7 +78,7 @@ def _weaken(
     correlation: Floats,
     factor: Floats,
     left: Floats,
-    given: Graph,
+    given: Mask,
     node: int,
     count: int,
     critical_z: float,
@@ -95,7 +93,7 @@ def _weaken(
             strength[other] = min(strength[other], z) if z > critical_z else 0.0
 
 
-def _neighbours(correlation: Floats, node: int, dependent: PairTest, count: int, critical_z: float) -> Graph:
+def _neighbours(correlation: Floats, node: int, dependent: PairTest, count: int, critical_z: float) -> Mask:
     """Max-min parents and children, with conditioning sets of up to three.
 
     Each round admits the variable whose weakest association is strongest. Members go on being tested
@@ -120,7 +118,7 @@ def _neighbours(correlation: Floats, node: int, dependent: PairTest, count: int,
     return strength > 0
 
 
-def max_min_skeleton(correlation: Floats, dependent: PairTest, count: int, critical_z: float) -> Graph:
+def max_min_skeleton(correlation: Floats, dependent: PairTest, count: int, critical_z: float) -> Mask:
     """The dependent pairs that no small set of other variables separates, seen from both ends."""
     nodes = range(len(correlation))
     found = np.array([_neighbours(correlation, node, dependent, count, critical_z) for node in nodes])
@@ -128,7 +126,7 @@ def max_min_skeleton(correlation: Floats, dependent: PairTest, count: int, criti
 
 
 @kernel
-def _toggle_gains(correlation: Floats, parents: Graph, node: int, penalty: float, gains: Floats) -> None:
+def _toggle_gains(correlation: Floats, parents: Mask, node: int, penalty: float, gains: Floats) -> None:
     """Fill in what the score gains if each variable joins this node's parents, or leaves them."""
     width = len(correlation)
     factor, left = np.empty((width, width)), np.empty(width)
@@ -146,7 +144,7 @@ def _toggle_gains(correlation: Floats, parents: Graph, node: int, penalty: float
 
 
 @kernel
-def descendants(arcs: Graph) -> Graph:
+def descendants(arcs: Mask) -> Mask:
     """`[a, b]` is true where a path of arcs leads from a to b. Warshall's algorithm."""
     reach = arcs.copy()
     for middle in range(len(reach)):
@@ -158,7 +156,7 @@ def descendants(arcs: Graph) -> Graph:
 
 
 @kernel
-def _best_move(gains: Floats, parents: Graph, may_have: Graph, must_have: Graph) -> tuple[int, int, bool]:
+def _best_move(gains: Floats, parents: Mask, may_have: Mask, must_have: Mask) -> tuple[int, int, bool]:
     """The child and parent of the arc to add, drop or turn, and whether to turn it; -1 if nothing gains."""
     ancestors, best, move = descendants(parents), 0.0, (-1, -1, False)
     for child in range(len(gains)):
@@ -176,7 +174,7 @@ def _best_move(gains: Floats, parents: Graph, may_have: Graph, must_have: Graph)
     return move
 
 
-def hill_climb(correlation: Floats, allowed: Graph, required: Graph, penalty: float) -> Graph:
+def hill_climb(correlation: Floats, allowed: Mask, required: Mask, penalty: float) -> Mask:
     """From the required arcs, add, drop or turn the one arc that gains most, until none gains."""
     may_have, must_have, parents = allowed.T.copy(), required.T.copy(), required.T.copy()
     gains, changed = np.empty(parents.shape), list(range(len(parents)))
@@ -196,10 +194,10 @@ def _best_parents(
     correlation: Floats,
     factor: Floats,
     node: int,
-    offered: Graph,
-    required: Graph,
+    offered: Mask,
+    required: Mask,
     penalty: float,
-    parents: Graph,
+    parents: Mask,
 ) -> float:
     """Fill `parents` by adding the best offered variable while that pays, then dropping any that do not."""
     left = np.empty(len(correlation))
@@ -238,7 +236,7 @@ def _sweep(matrix: Floats, pivot: int, sign: float) -> None:
 
 
 @kernel
-def _prune(correlation: Floats, node: int, required: Graph, penalty: float, parents: Graph) -> float:
+def _prune(correlation: Floats, node: int, required: Mask, penalty: float, parents: Mask) -> float:
     """Drop the parents that later ones made needless. Gives the node's cost."""
     members = [other for other in range(len(parents)) if parents[other]]
     size = len(members)
@@ -264,7 +262,7 @@ def _prune(correlation: Floats, node: int, required: Graph, penalty: float, pare
         kept -= 1
 
 
-def best_predictors(correlation: Floats, node: int, offered: Graph, penalty: float) -> Graph:
+def best_predictors(correlation: Floats, node: int, offered: Mask, penalty: float) -> Mask:
     """Those of the offered variables that pay for their place in a regression of the node."""
     parents = np.zeros_like(offered)
     _best_parents(correlation, np.empty_like(correlation), node, offered, parents.copy(), penalty, parents)
@@ -274,12 +272,12 @@ def best_predictors(correlation: Floats, node: int, offered: Graph, penalty: flo
 @kernel
 def _place_costs(
     correlation: Floats,
-    others: Nodes,
+    others: Indices,
     node: int,
-    offered: Graph,
-    must_have: Graph,
+    offered: Mask,
+    must_have: Mask,
     penalty: float,
-    parents: Graph,
+    parents: Mask,
 ) -> Floats:
     """The network's cost, but for a constant, with the node before each of the others and after the last.
 
@@ -307,8 +305,8 @@ def _place_costs(
 
 
 def _moved(
-    correlation: Floats, order: Nodes, node: int, may_have: Graph, must_have: Graph, penalty: float
-) -> Nodes:
+    correlation: Floats, order: Indices, node: int, may_have: Mask, must_have: Mask, penalty: float
+) -> Indices:
     """The order with one node in its best place, after its required parents and before such children."""
     others = order[order != node]
     places = np.concatenate([[node], others]).argsort()
@@ -322,7 +320,7 @@ def _moved(
     return np.concatenate([others[:place], [node], others[place:]])
 
 
-def reorder(correlation: Floats, start: Graph, allowed: Graph, required: Graph, penalty: float) -> Graph:
+def reorder(correlation: Floats, start: Mask, allowed: Mask, required: Mask, penalty: float) -> Mask:
     """Improve a network by moving one node at a time to its best place in the order of causes.
 
     One such move turns many arcs at once, which frees a hill climb that set out the wrong way round and
@@ -344,7 +342,7 @@ def reorder(correlation: Floats, start: Graph, allowed: Graph, required: Graph, 
         best, best_cost = arcs, cost
 
 
-def _near(correlation: Floats, arcs: Graph, penalty: float) -> Graph:
+def _near(correlation: Floats, arcs: Mask, penalty: float) -> Mask:
     """The pairs worth trying: at most two links apart, where a link is an arc or helps a prediction."""
     others = ~np.eye(len(arcs), dtype=bool)
     near = arcs | [best_predictors(correlation, node, row, penalty / 2) for node, row in enumerate(others)]
@@ -353,8 +351,8 @@ def _near(correlation: Floats, arcs: Graph, penalty: float) -> Graph:
 
 
 def _arcs_of_order(
-    correlation: Floats, order: Nodes, may_have: Graph, must_have: Graph, penalty: float
-) -> Graph:
+    correlation: Floats, order: Indices, may_have: Mask, must_have: Mask, penalty: float
+) -> Mask:
     parents, factor, places = np.zeros_like(may_have), np.empty_like(correlation), np.argsort(order)
     for node, place in enumerate(places):
         offered = (places < place) & may_have[node]
@@ -362,7 +360,7 @@ def _arcs_of_order(
     return parents.T.copy()
 
 
-def network_cost(correlation: Floats, arcs: Graph, penalty: float) -> float:
+def network_cost(correlation: Floats, arcs: Mask, penalty: float) -> float:
     factor, left, total = np.empty_like(correlation), np.empty(len(correlation)), 0.0
     for node, parents in enumerate(arcs.T.copy()):
         depth = _given(correlation, factor, left, parents)

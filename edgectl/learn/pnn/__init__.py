@@ -4,6 +4,7 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
 from edgectl.errors import InputError
+from edgectl.learn.features import spread_of
 from edgectl.learn.method import Job, PredictorMethod
 from edgectl.learn.pnn.fit import PnnFit
 from edgectl.learn.pnn.parzen import tune_spreads
@@ -46,10 +47,9 @@ class Pnn(PredictorMethod):
             )
         priors, loss = self._priors(labels, np.bincount(classes, minlength=len(labels))), self._loss(labels)
         x = design(samples.x, terms)
-        mean, deviation = x.mean(axis=0), x.std(axis=0)
+        mean, deviation = x.mean(axis=0), spread_of(x)
         # Standardising a rare category would put its rows out of reach of all the others.
-        is_number = np.array([term.category is None for term in terms])
-        deviation = np.where(is_number & (deviation > 1e-13 * np.abs(mean)), deviation, 1.0)
+        deviation[[term.category is not None for term in terms]] = 1.0
         job.progress("Choosing the spread", 0.0)
         z = (x - mean) / deviation
         tuning = None if self.spread else tune_spreads(z, classes, self.per_input)

@@ -1,28 +1,24 @@
 """Reading data files as plants save them.
 
-A file becomes text (`source`), a heading and cells (`heading`, `cells`), typed columns with a clock
-(`columns`, `clock`, `shapes`), and at last one table in time order (`ordering`, `joining`).
+A file becomes text (`source`), a heading and cells (`heading`, `parsing`, `furniture`), typed columns with a
+clock (`columns`, `clock`, `shapes`, `tag_rows`), and at last one table in time order (`ordering`, `joining`).
 """
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
 
-import numpy as np
-
 from edgectl.errors import InputError
 from edgectl.learn.read_options import ReadOptions
-from edgectl.learn.reading.cells import read_sheet
-from edgectl.learn.reading.joining import beside, check_clocks, families, stacked, tidied
+from edgectl.learn.reading.joining import beside, check_clocks, families, names_batches, stacked, tidied
 from edgectl.learn.reading.ordering import in_time_order
+from edgectl.learn.reading.parsing import read_sheet
 from edgectl.learn.reading.shapes import tables_of
 from edgectl.learn.reading.source import open_sources
 from edgectl.learn.table import Progress, Table
 
-BATCH_NAME = re.compile(r"(?i)(batch|lot|strike)[ _.-]?(id|no\.?|nr\.?|num(ber)?|#)?|批次号?|批号")
 FEWEST_ROWS_A_BATCH = 3
 
 FilePath = str | PathLike[str]
@@ -33,10 +29,12 @@ def read_table(
     options: ReadOptions | None = None,
     progress: Progress = lambda doing, done: None,
     labels: Sequence[str] = (),
+    needed: Sequence[str] = (),
 ) -> Table:
     """One table from one or more CSV, TSV or xlsx files. Its notes say what was assumed and dropped.
 
     `labels` names columns that hold categories if the files have them, such as a classifier's target.
+    `needed` names columns that are data, even if they look like a count of time or marks of validity.
     Raises InputError where a file is ambiguous, with the option that settles it.
     """
     options = options or ReadOptions()
@@ -49,7 +47,7 @@ def read_table(
         try:
             for source in open_sources(path, options):
                 sheet = read_sheet(source, options, partial(progress, f"Reading {path.name}"))
-                found, remarks = tables_of(sheet, options)
+                found, remarks = tables_of(sheet, options, needed)
                 tables += [_with_batches(table, options) for table in found]
                 notes += [f"{path.name}: {remark}" if len(files) > 1 else remark for remark in remarks]
         except InputError as error:
@@ -68,13 +66,10 @@ def read_table(
 
 
 def _with_batches(table: Table, options: ReadOptions) -> Table:
-    for name, column in table.columns.items():
-        known = column.values[np.isfinite(column.values)]
-        in_runs = (
-            FEWEST_ROWS_A_BATCH * (np.count_nonzero(np.diff(known)) + 1) <= len(table)
-            if BATCH_NAME.fullmatch(name)
-            else False
-        )
-        if name == options.batch or (options.batch is None and in_runs):
-            return replace(table, batch_column=name)
+    """Unless --batch names it, the column must keep each value for a few rows."""
+    for name in table.columns:
+        if names_batches(name, options):
+            batched = replace(table, batch_column=name)
+            if options.batch or FEWEST_ROWS_A_BATCH * batched.batch_starts.sum() <= len(table):
+                return batched
     return table

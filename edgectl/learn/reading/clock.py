@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 import numpy as np
+import pandas as pd
 
 from edgectl.errors import InputError
 from edgectl.learn.read_options import ReadOptions
@@ -11,15 +12,16 @@ from edgectl.learn.reading.cells import Cells, Sheet
 from edgectl.learn.reading.columns import Typist
 from edgectl.learn.reading.heading import Kind
 from edgectl.learn.reading.stamps import DAY_S, parse_stamps, to_utc
-from edgectl.learn.table import Floats, Indices
+from edgectl.learn.table import Column, Floats, Indices, Table
 
 TIME_NAME = re.compile(
-    r"(t|(?i:(elapsed[ _]?)?time|time[ _]?stamp|date[ _]?time|date|ts|epoch|unix[ _]?time|"
+    r"_?(t|(?i:(elapsed[ _]?)?time|t(ime)?[ _]?stamp|date[ _]?time|date|ts|epoch|unix[ _]?time|"
     r"zeit(stempel)?|datum|elapsed|时间戳?|时刻|日期(时间)?))"
     r"(?i:[ _/(\[（]*(?P<unit>ms|s|secs?|seconds|min|minutes|h|hrs?|hours|d|days|utc)[)\]）]?)?|"
     r"(?i:(?P<bare>seconds|minutes|hours))"
 )
 MILLISECONDS_NAME = re.compile(r"(?i)millitm|ms|msec|millisec(ond)?s?|毫秒")
+PART_NAMES = {"年": "year", "月": "month", "日": "day", "时": "hour", "分": "minute", "秒": "second"}
 UNITS_S = {"ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": DAY_S}
 SPREADSHEET_EPOCH_DAYS = 25569
 
@@ -32,6 +34,10 @@ class Clock:
     used: list[str]  # The columns that it stands for.
     timezone: str | None = None
     notes: list[str] = field(default_factory=list)
+
+    def table(self, columns: list[Column], rows: Indices | slice = slice(None)) -> Table:
+        named = {column.name: column for column in columns}
+        return Table(named, self.seconds[rows], self.dated, self.timezone, time_name=self.name)
 
 
 def find_clock(sheet: Sheet, options: ReadOptions, series: Indices | None = None) -> Clock | None:
@@ -49,13 +55,14 @@ def find_clock(sheet: Sheet, options: ReadOptions, series: Indices | None = None
                 cells.kind is Kind.DATE,
                 bool(TIME_NAME.fullmatch(cells.name)),
                 cells.filled.mean() > 0.9,
+                len(cells.texts) > 1,
             ),
         )
     else:
         named = (
             _counted(cells, sheet, options, series) for cells in columns if TIME_NAME.fullmatch(cells.name)
         )
-        return next(filter(None, named), None)
+        return next(filter(None, named), None) or _from_parts(columns, options, series)
     if not any(chosen is cells for cells in written):
         return _counted(chosen, sheet, options, series)
     return _written(chosen, columns, options, series)
@@ -84,15 +91,36 @@ def _add_finer_columns(clock: Clock, columns: list[Cells]) -> None:
     """A column of dates takes the time of day from another, and milliseconds from a third."""
     hours = next((cells for cells in columns if cells.kind is Kind.CLOCK and cells.texts), None)
     if hours and not np.nansum(clock.seconds % DAY_S):
-        # A daily sheet gives the date on its first row only.
-        latest = np.maximum.accumulate(np.where(np.isfinite(clock.seconds), np.arange(len(clock.seconds)), 0))
-        clock.seconds = clock.seconds[latest] + hours.by_row(parse_stamps(hours.texts, None).seconds)
+        of_day = hours.by_row(parse_stamps(hours.texts, None).seconds)
+        clock.seconds = _filled_dates(clock.seconds, of_day) + of_day
         clock.used.append(hours.name)
         clock.name = hours.name
     for cells in columns:
         if MILLISECONDS_NAME.fullmatch(cells.name) and ((cells.numbers >= 0) & (cells.numbers < 1000)).all():
             clock.seconds = clock.seconds + cells.numbers / 1000
             clock.used.append(cells.name)
+
+
+def _filled_dates(dates_s: Floats, of_day_s: Floats) -> Floats:
+    """A shift's sheet gives the date on its first row only, and may run on through midnight."""
+    latest = np.maximum.accumulate(np.where(np.isfinite(dates_s), np.arange(len(dates_s)), 0))
+    midnights = np.cumsum(pd.Series(of_day_s).ffill().diff().to_numpy() < -DAY_S / 2)
+    return dates_s[latest] + DAY_S * (midnights - midnights[latest])
+
+
+def _from_parts(columns: list[Cells], options: ReadOptions, series: Indices | None) -> Clock | None:
+    """Columns of years, months, days and so on, provided that together they run forward."""
+    named = {PART_NAMES.get(cells.name, cells.name.lower()): cells for cells in columns}
+    parts = {part: named[part] for part in PART_NAMES.values() if part in named}
+    if not {"year", "month", "day"} <= set(parts):
+        return None
+    moments = pd.to_datetime({part: cells.numbers for part, cells in parts.items()}, errors="coerce")
+    seconds = (moments - pd.Timestamp(0)).dt.total_seconds().to_numpy(copy=True)
+    if (np.diff(seconds) > 0).sum() < 0.9 * (len(seconds) - 1) or np.isnan(seconds).all():
+        return None
+    used = [cells.name for cells in parts.values()]
+    clock = Clock("time", seconds, True, used, notes=[f"Columns {', '.join(used)} are read as the time."])
+    return _zoned(clock, np.zeros(len(seconds), bool), options, series)
 
 
 def _zoned(clock: Clock, zoned: np.ndarray, options: ReadOptions, series: Indices | None) -> Clock:

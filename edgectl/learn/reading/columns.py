@@ -5,13 +5,28 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from edgectl.learn.names import essence
 from edgectl.learn.read_options import ReadOptions
-from edgectl.learn.reading.cells import Cells, ambiguous_number
-from edgectl.learn.reading.spelling import NOTHING, TRUTH, Number, is_status, number_in
-from edgectl.learn.table import Column, Floats, counted, listed
+from edgectl.learn.reading.cells import Cells
+from edgectl.learn.reading.spelling import (
+    NOTHING,
+    TRUTH,
+    Number,
+    ambiguous_number,
+    is_status,
+    number_in,
+)
+from edgectl.learn.table import Column, Floats
+from edgectl.learn.wording import counted, listed
 
 # Beyond this, a number is a historian's mark for no reading, such as 3.4e38.
 LARGEST = 1e30
+# So are these, where they lie this many of a column's ranges away, or below a column that is never negative.
+USUAL_MARKS = (
+    *(-999999, -99999, -32768, -32767, -9999.99, -9999.9, -9999, -999.99, -999.9, -999.25, -999),
+    *(9999, 9999.9, 9999.99, 32767, 65535, 99999, 999999),
+)
+MARK_RANGES = 5
 FEW_LEVELS = 10
 
 
@@ -26,7 +41,7 @@ class Typist:
     def column(self, cells: Cells) -> Column:
         if cells.name.casefold() in map(str.casefold, self.options.categories):
             return self._labels(cells)
-        counts = _text_counts(cells)
+        counts = cells.text_counts()
         parsed = [number_in(text) for text in cells.texts]
         unit = _common_unit(parsed, counts, cells.numbers)
         parsed = [number if number and number.unit in ("", unit) else None for number in parsed]
@@ -38,7 +53,7 @@ class Typist:
         )
         unread = {
             text: count
-            for text, count, value in zip(cells.texts, counts.tolist(), meanings, strict=True)
+            for text, count, value in zip(cells.texts, counts, meanings, strict=True)
             if value != value
         }
         words = {
@@ -65,16 +80,14 @@ class Typist:
             elif mark:
                 meanings.append(number.meanings[mark])
             else:
-                raise ambiguous_number(text)
+                raise ambiguous_number(text, number)
         return meanings
 
     def _without_marks(self, name: str, values: Floats, dropped: Counter[str]) -> Floats:
-        marks = [
-            value
-            for number in map(number_in, self.options.missing)
-            if number
-            for value in number.meanings.values()
-        ]
+        given = filter(None, map(number_in, self.options.missing))
+        marks = [value for number in given for value in number.meanings.values()]
+        if "none" not in self.options.missing:
+            marks += _far_marks(values)
         marked = (np.abs(values) > LARGEST) | np.isin(values, marks)
         if marked.any():
             dropped.update(f"{value:g}" for value in values[marked].tolist())
@@ -90,9 +103,9 @@ class Typist:
         signs = {text.replace("+", "-") for text in cells.texts if not text.strip("+")}
         texts = [
             "" if (NOTHING.fullmatch(text) and text not in signs) or text in self.options.missing else text
-            for text in cells.texts
+            for text in _respelled(cells.texts, cells.text_counts())
         ]
-        counts = zip(cells.texts, texts, _text_counts(cells).tolist(), strict=True)
+        counts = zip(cells.texts, texts, cells.text_counts(), strict=True)
         if dropped := Counter({text: count for text, label, count in counts if text and not label}):
             self.dropped[cells.name] = dropped
         written = [*texts, *(f"{number:.15g}" for number in numbers)]
@@ -114,10 +127,28 @@ class Typist:
         return [*found[:6], f"There are such cells also in {listed(list(self.dropped)[6:])}."]
 
 
-def _text_counts(cells: Cells) -> np.ndarray:
-    if cells.codes is None:
-        return np.zeros(len(cells.texts), int)
-    return np.bincount(cells.codes + 1, minlength=len(cells.texts) + 1)[1:]
+def _far_marks(values: Floats) -> list[float]:
+    """Those of the usual marks for no reading that lie far beyond all the other values."""
+    if max(np.fmax.reduce(values), -np.fmin.reduce(values)) < 999:
+        return []
+    is_mark = np.isin(values, USUAL_MARKS)
+    others = values[~is_mark & (np.abs(values) <= LARGEST)]
+    # Beside one or two other values, it may be a state of a switch.
+    if not is_mark.any() or len(np.unique(others)) < 3:
+        return []
+    low, high = others.min(), others.max()
+    reach = MARK_RANGES * (high - low)
+    return [mark for mark in USUAL_MARKS if not low - reach <= mark <= high + reach or mark < 0 <= low]
+
+
+def _respelled(texts: list[str], counts: list[int]) -> list[str]:
+    """A word that is now and then typed in another case or width takes its usual spelling."""
+    keys = list(map(essence, texts))
+    usual = {key: (text, count) for count, text, key in sorted(zip(counts, texts, keys, strict=True))}
+    return [
+        usual[key][0] if len(key) > 2 and 5 * count <= usual[key][1] else text
+        for text, count, key in zip(texts, counts, keys, strict=True)
+    ]
 
 
 def _in_order(labels: set[str]) -> list[str]:
@@ -127,10 +158,10 @@ def _in_order(labels: set[str]) -> list[str]:
         return sorted(labels)
 
 
-def _common_unit(parsed: list[Number | None], counts: np.ndarray, numbers: Floats) -> str:
+def _common_unit(parsed: list[Number | None], counts: list[int], numbers: Floats) -> str:
     """The unit that most cells carry, as in "12.5 %"."""
     units: Counter[str] = Counter({"": int(np.isfinite(numbers).sum())})
-    for number, count in zip(parsed, counts.tolist(), strict=True):
+    for number, count in zip(parsed, counts, strict=True):
         if number:
             units[number.unit] += count
     return units.most_common(1)[0][0]

@@ -7,9 +7,10 @@ from enum import Enum
 from functools import lru_cache
 
 from edgectl.errors import InputError
+from edgectl.learn.names import UNIT_IN_NAME
 from edgectl.learn.reading.source import Row
 from edgectl.learn.reading.spelling import is_clock, is_date, is_status, number_in, plain
-from edgectl.learn.table import UNIT_IN_NAME, counted, listed
+from edgectl.learn.wording import counted, listed
 
 UNIT = re.compile(
     r"(?i)[(\[].*[)\]]|.*[%°/‰].*|-+|units?|单位|(deg ?|grad )?[CFK]|"
@@ -76,6 +77,14 @@ class Profile:
     def is_header(self, row: Row) -> bool:
         return not self.is_data(row) and 2 * self._count(row, Kind.TEXT) > len(self.valued)
 
+    def header_merit(self, row: Row) -> tuple[bool, int, int, bool]:
+        """Cells beyond the data's columns count for nothing: a logger's own details may run on there."""
+        fits, row = len(row) == self.width, row[: self.width + self.spaced]
+        is_remark = row[0].endswith(":") or row[0].startswith(("#", "sep="))
+        words = sum(kind_of(cell) in (Kind.TEXT, Kind.STATUS) for cell in row)
+        merit = words + len(set(row) - {""}) // 2 - is_remark - len(row) * _is_only_units(row)
+        return words > 0, merit, -_is_units(row), fits
+
 
 def _usual_kind(cells: tuple[str, ...]) -> Kind:
     counts = Counter(map(kind_of, cells))
@@ -92,7 +101,7 @@ def find_heading(rows: list[Row], spaced: bool, header_row: int | None) -> Headi
     if header_row is None:
         first = _first_data_row(rows, profile)
         block = _block_above(rows, first, profile)
-        header = max(filter(profile.names_enough, block), key=_header_merit, default=[])
+        header = max(filter(profile.names_enough, block), key=profile.header_merit, default=[])
     else:
         first, block = _below_header(rows, header_row, profile)
         header = block[0] if block else []
@@ -110,6 +119,8 @@ def find_heading(rows: list[Row], spaced: bool, header_row: int | None) -> Headi
         )
     found_units = [_unit(name, cell) for name, cell in zip(names, _padded(units, len(names)), strict=True)]
     kinds = (profile.kinds + [Kind.EMPTY] * width)[: len(names)]
+    while header and not any(rows[first - 1]):
+        first -= 1  # The first rows of data may have no readings.
     return Heading(names, found_units, kinds, first, _fitted(header, profile), notes)
 
 
@@ -165,16 +176,6 @@ def _below_header(rows: list[Row], header_row: int, profile: Profile) -> tuple[i
 def _is_units(row: Row) -> bool:
     cells = [plain(cell) for cell in row if cell]
     return 2 * sum(bool(UNIT.fullmatch(cell)) for cell in cells) >= len(cells) > 0
-
-
-def _header_merit(row: Row) -> tuple[bool, int, int]:
-    is_remark = row[0].endswith(":") or row[0].startswith(("#", "sep="))
-    words = sum(kind_of(cell) in (Kind.TEXT, Kind.STATUS) for cell in row)
-    return (
-        words > 0,
-        words + len(set(row) - {""}) // 2 - is_remark - len(row) * _is_only_units(row),
-        -_is_units(row),
-    )
 
 
 def _is_only_units(row: Row) -> bool:

@@ -1,16 +1,25 @@
 """Several tables as one: end to end where they have the same columns, and else side by side in time."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from edgectl.errors import InputError
+from edgectl.learn.names import unit_key
+from edgectl.learn.read_options import ReadOptions
 from edgectl.learn.reading.cells import MAX_CELLS
-from edgectl.learn.table import BREAK, Column, Floats, Indices, Table, listed, usual_period_s
+from edgectl.learn.table import BREAK, Column, Floats, Indices, Table, usual_period_s
+from edgectl.learn.wording import listed
 
+BATCH_NAME = re.compile(r"(?i)(batch|lot|strike)[ _.-]?(id|no\.?|nr\.?|num(ber)?|name|code|#)?|批次号?|批号")
 # Stamps within this share of a period belong to one scan.
 SKEW = 0.3
+
+
+def names_batches(name: str, options: ReadOptions) -> bool:
+    return name == options.batch if options.batch else bool(BATCH_NAME.fullmatch(name))
 
 
 def families(tables: Sequence[Table]) -> list[list[Table]]:
@@ -49,14 +58,20 @@ def stacked(tables: Sequence[Table]) -> Table:
     if first.times_s is not None:
         return replace(whole, times_s=np.concatenate([table.times_s for table in tables]))
     # Nothing says that one file goes on where the last one ended.
-    files = np.repeat(np.arange(len(tables)), list(map(len, tables)))
-    return replace(whole, row_numbers=np.arange(len(files)) + files * BREAK)
+    numbers, file_rows, start = [], [], 0
+    for place, table in enumerate(tables):
+        every = np.arange(len(table))
+        numbers.append((every if table.row_numbers is None else table.row_numbers) + start + place * BREAK)
+        own = every if table.file_rows is None else table.file_rows
+        file_rows.append(np.where(own < 0, -1, own + start))
+        start += len(table)
+    return replace(whole, row_numbers=np.concatenate(numbers), file_rows=np.concatenate(file_rows))
 
 
 def _stacked_column(name: str, tables: Sequence[Table]) -> Column:
     parts = [table.columns.get(name) or Column(name, np.full(len(table), np.nan)) for table in tables]
     units = list(dict.fromkeys(part.unit for part in parts if part.unit))
-    if len({unit.casefold() for unit in units}) > 1:
+    if len(set(map(unit_key, units))) > 1:
         raise InputError(f"column {name!r} is in {units[0]} in one file and in {units[1]} in another")
     whole = Column(name, np.zeros(0), units[0] if units else "")
     if any(part.categories for part in parts):

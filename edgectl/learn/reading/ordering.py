@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from edgectl.errors import InputError
-from edgectl.learn.table import Indices, Table, counted, usual_period_s
+from edgectl.learn.table import Indices, Table, usual_period_s
+from edgectl.learn.wording import counted
 
 MOST_CLOCK_CHANGES = 50
 LONGEST_CLOCK_CHANGE_S = 3700

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import unicodedata
 from collections import Counter
 from datetime import timedelta
 from pathlib import Path
@@ -18,6 +19,7 @@ HEAD_ROWS, HEAD_BYTES = 250, 1 << 20
 WORKBOOK_MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 # In order of precedence: commas and spaces also turn up within numbers and times.
 SEPARATORS = "\t;|, "
+NO_TEXT = "it is not CSV, TSV or xlsx; if it is text, name its encoding with --encoding"
 
 Row = list[str]
 
@@ -44,9 +46,9 @@ def open_sources(path: Path, options: ReadOptions) -> list[Source]:
         return _sheets(content, options.sheet)
     content, notes = _as_utf8(content, options.encoding)
     if b"\r" in content:
-        content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        content = content.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if b"\0" in content[:HEAD_BYTES]:
-        raise InputError("it is not CSV, TSV or xlsx; if it is text, name its encoding with --encoding")
+        raise InputError(NO_TEXT)
     if not content or content.isspace():
         raise InputError("it is empty")
     return [Source(content, options.separator or _separator(_head_lines(content)), notes=notes)]
@@ -58,14 +60,15 @@ def _as_utf8(content: bytes, encoding: str | None) -> tuple[bytes, tuple[str, ..
         return content.rstrip(b"\0\x1a"), ()
     found = encoding or detect_encoding(content)
     if found is None:
-        raise InputError("it is not CSV, TSV or xlsx; if it is text, name its encoding with --encoding")
+        raise InputError(NO_TEXT)
     try:
         text = content.decode(found).lstrip("\ufeff")
     except UnicodeError:
         raise InputError(f"it is not {found} text throughout: name its encoding with --encoding") from None
     guessed = not encoding and not found.startswith("utf")
     notes = (f"The text is taken to be {found}. If names look wrong, give --encoding.",) if guessed else ()
-    return text.encode(errors="replace"), notes
+    # macOS writes an accent as a character of its own.
+    return unicodedata.normalize("NFC", text).encode(errors="replace"), notes
 
 
 def _head_lines(content: bytes) -> list[str]:

@@ -4,6 +4,8 @@ import re
 import unicodedata
 from typing import NamedTuple
 
+from edgectl.errors import InputError
+
 # No reading, in any kind of column.
 NOTHING = re.compile(r"(?i)[-–—?*#/.]+|[-+]?(nan|inf|infinity|∞)|n/a|n\.a\.?|null|\\N|<na>|nat|#[\w/]+[!?]?")
 # No reading, in a column of numbers. Elsewhere "Bad" may be a grade.
@@ -23,10 +25,12 @@ _DATE = (
 DATE = re.compile(rf"(?:{_DATE})(?=$|[ T_,:]|[上下]午|(?<=日))")
 MONTH = re.compile(r"(?i)jan|feb|m[aä]r|apr|ma[iy]|jun|jul|aug|sep|o[ck]t|nov|de[cz]")
 
+# These may stand right against a number. Other letters there make a label, such as 304L.
+_SURE_UNIT = r"[%‰]|°\w{0,2}|(?i:m?bar|[km]?pa|psi|kg|[cm]m|rpm|ma|kw|hz|ppm|(kg|t|l|m3?)/(h|min|s))"
 _NUMBER = re.compile(
     r"(?P<open>\()?(?P<sign>[-+])? ?(?P<digits>\d[\d.,' ]{0,40}|[.,]\d{1,40})(?<![ '])"
     r"(?P<exponent>[eEdD][-+]?\d{1,3})?"
-    r"(?P<minus>-)?(?(open)\))(?: ?(?P<sign_unit>[%‰]|°\w{0,2})| (?P<unit>[^\W\d][\w/]{0,7}))?"
+    rf"(?P<minus>-)?(?(open)\))(?: ?(?P<sure_unit>{_SURE_UNIT})| (?P<unit>[^\W\d][\w/]{{0,7}}))?"
 )
 _WITH_MARK = {
     ".": re.compile(r"(\d*|[1-9]\d{0,2}(,\d{2,3})*,\d{3}|\d{1,3}([ ']\d{3})+)(\.\d*)?"),
@@ -68,7 +72,14 @@ def number_in(text: str) -> Number | None:
         for mark, pattern in _WITH_MARK.items()
         if digits.isascii() and pattern.fullmatch(digits)
     }
-    return Number(meanings, match["sign_unit"] or match["unit"] or "") if meanings else None
+    return Number(meanings, match["sure_unit"] or match["unit"] or "") if meanings else None
+
+
+def ambiguous_number(text: str, number: Number) -> InputError:
+    point, comma = number.meanings["."], number.meanings[","]
+    return InputError(
+        f"{text!r} is ambiguous: give --decimal point for {point:g}, or --decimal comma for {comma:g}"
+    )
 
 
 def is_date(text: str) -> bool:

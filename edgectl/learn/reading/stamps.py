@@ -80,9 +80,9 @@ def _seconds_of_day(text: str) -> tuple[float, bool]:
 def _orders(days: list[str], given: str | None) -> list[str]:
     if given:
         return [given]
-    short_years = any(re.fullmatch(r"\d\d([-/])\d\d\1\d\d", day) for day in days)
+    short_years = any(re.fullmatch(r"\d\d([-/.])\d\d\1\d\d", day) for day in days)
     # Nobody writes the month first with points.
-    return ["dmy"] if any("." in day for day in days) else ["dmy", "mdy", *["ymd"] * short_years]
+    return ["dmy", *["mdy"] * all("." not in day for day in days), *["ymd"] * short_years]
 
 
 def _days(texts: list[str], order: str) -> Floats:
@@ -109,6 +109,7 @@ def _day(text: str, order: str) -> float:
 
 def _likeliest(readings: dict[str, Floats], texts: list[str], of_day: Floats) -> Floats:
     """The order that reads most dates; of several, the one in which a log runs on through midnight."""
+    with_points = "mdy" not in readings
     most = max(np.isfinite(seconds).sum() for seconds in readings.values())
     readings = {name: seconds for name, seconds in readings.items() if np.isfinite(seconds).sum() == most}
     first, *others = readings.values()
@@ -118,8 +119,10 @@ def _likeliest(readings: dict[str, Floats], texts: list[str], of_day: Floats) ->
     spans = {name: np.nanmax(seconds) - np.nanmin(seconds) for name, seconds in readings.items()}
     shortest, next_shortest = sorted(spans, key=spans.__getitem__)[:2]
     within_days = np.nanmax(of_day) > np.nanmin(of_day)
-    if (within_days or most > 12) and spans[shortest] * 5 < spans[next_shortest]:
+    if (within_days or (most > 12 and not with_points)) and spans[shortest] * 5 < spans[next_shortest]:
         return readings[shortest]
+    if with_points:
+        return first
     row = next(rows[0] for rows in differing if len(rows))
     choices = (
         f"--date-order {name} for {np.datetime64(int(seconds[row]), 's').astype('M8[D]')}"

@@ -9,11 +9,15 @@ import numpy as np
 from edgectl.errors import InputError
 from edgectl.learn.reading.cells import Cells
 from edgectl.learn.reading.spelling import is_status, number_in
-from edgectl.learn.table import Mask, listed
+from edgectl.learn.table import Mask
+from edgectl.learn.wording import counted, listed
 
-SURE_NAME = re.compile(r"(?i)(is_?)?valid(ity)?|gültigkeit|有效性?|质量码|数据质量")
+SURE_NAME = re.compile(r"(?i)(is_?)?valid(ity)?|is_?good|questionable|gültigkeit|有效性?|质量码|数据质量")
 # These may as well name a product's grade or a machine's state, so their marks must speak for them.
-LIKELY_NAME = re.compile(r"(?i)(data[ _]?|opc[ _]?)?(quality|qualität|status)([ _]?code)?|质量|品质|状态")
+LIKELY_NAME = re.compile(
+    r"(?i)(data[ _]?|opc[ _]?)?(quality|qualität|status|integrity)([ _]?code)?|质量|品质|状态"
+)
+OWNED_NAME = re.compile(r"(.+?)[ ._:/-]*(?i:(quality|status|validity|valid|质量|状态))")
 GOOD_WORD = re.compile(r"(?i)good.*|ok|valid|true|yes|gut|好|良好|正常|有效")
 BAD_WORD = re.compile(r"(?i)false|no|nok|questionable|substituted|stale|suspect|schlecht")
 # OPC DA, and the quality codes of Siemens, which begin at 128.
@@ -27,9 +31,22 @@ def is_validity_name(name: str) -> bool:
 
 def owner_of(name: str, names: Iterable[str]) -> str | None:
     """The column that a name such as "level.Quality" is about."""
-    match = re.fullmatch(r"(.+?)[ ._:/-]*(?i:(quality|status|validity|valid|质量|状态))", name)
+    match = OWNED_NAME.fullmatch(name)
     spellings = [match[1] + end for end in ("", " Value", ".Value", "_value", "_Value")] if match else []
     return next((spelling for spelling in spellings if spelling in names), None)
+
+
+def is_surely_validity(cells: Cells, owner: str | None) -> bool:
+    """A level_quality of 0 and 1 is, though either may be good. A pump_status may mean on or off."""
+    suffix = _suffix(cells.name) if owner else cells.name
+    return bool(SURE_NAME.fullmatch(suffix)) or (
+        bool(owner) and suffix.lower() == "quality" and set(cells.numbers[cells.filled].tolist()) == {0, 1}
+    )
+
+
+def _suffix(name: str) -> str:
+    match = OWNED_NAME.fullmatch(name)
+    return match[2] if match else name
 
 
 def good_rows(cells: Cells, given: tuple[str, ...], sure: bool) -> Mask | None:
@@ -62,6 +79,8 @@ def _with_all_numbers(cells: Cells) -> Cells:
 
 
 def _good_marks(cells: Cells, numbers: np.ndarray, sure: bool) -> set[str] | None:
+    if cells.name.lower() == "questionable":
+        return {"", "0", "false", "no"}
     words = {text for text in cells.texts if GOOD_WORD.fullmatch(text)}
     all_known = all(text in words or is_status(text) or BAD_WORD.fullmatch(text) for text in cells.texts)
     if not len(numbers):
@@ -73,9 +92,15 @@ def _good_marks(cells: Cells, numbers: np.ndarray, sure: bool) -> set[str] | Non
         return words | {f"{number:g}" for number in numbers if 128 <= number % 256 < 224}
     if not sure:
         return None
-    if SURE_NAME.fullmatch(cells.name) and 0 <= numbers[0] <= numbers[-1] < 8:
+    if SURE_NAME.fullmatch(_suffix(cells.name)) and 0 <= numbers[0] <= numbers[-1] < 8:
         return words | {"1"}
     # OPC UA and PI give 0 for good, and large or negative codes for the rest.
     if 0 in numbers and ((numbers <= 0) | (numbers >= 1 << 30)).all():
         return words | {"0"}
     return words | {"1"} if numbers.tolist() == [1] else None
+
+
+def validity_note(name: str, good: Mask) -> str:
+    if good.all():
+        return f"Column {name} marks every row as good."
+    return f"Column {name} marks {counted((~good).sum(), 'row')} as not good, taken as missing."

@@ -11,6 +11,7 @@ from edgectl.learn.method import Fit
 from edgectl.learn.samples import Samples, Term, design
 from edgectl.learn.stepwise.regression import Regression, Source, Step
 from edgectl.learn.table import Floats
+from edgectl.learn.wording import text_table
 
 if TYPE_CHECKING:
     from edgectl.pages import Page
@@ -73,12 +74,7 @@ class StepwiseFit(Fit):
         }
 
     def lines(self) -> list[str]:
-        width = max(len(row[0]) for row in self._anova())
-        table = [
-            f"{row[0]:<{width}}" + "".join(f"{_cell(cell):>16}" for cell in row[1:])
-            for row in [ANOVA_HEADER, *self._anova()]
-        ]
-        return [self.formula, "", *(line.rstrip() for line in table)]
+        return [self.formula, "", *text_table(ANOVA_HEADER, self._anova(), digits=6)]
 
     def warnings(self) -> list[str]:
         if not self.terms:
@@ -119,14 +115,15 @@ class StepwiseFit(Fit):
                 page.note("A dash: the chosen terms already explain it, or there are too few rows.")
 
     def _draw_effects(self, page: "Page") -> None:
+        from edgectl.learn.plots import bar_chart
+
         solution = self.solution
-        order = np.argsort(np.abs(solution.standardised))[-20:]
+        order = np.argsort(-np.abs(solution.standardised))[:20]
         margins = 2 * np.sqrt(solution.inflation * (1 - solution.r2) / solution.residual_degrees)
         caption = "Standard deviations of the target for one of each term, with two standard errors."
-        with page.figure(caption, height_in=0.7 + 0.26 * len(order)) as figure:
-            axes = figure.subplots()
-            axes.barh([self.terms[i].name for i in order], solution.standardised[order], xerr=margins[order])
-            axes.grid(False, axis="y")
+        names = [self.terms[i].name for i in order]
+        with bar_chart(page, caption, names) as axes:
+            axes.barh(range(len(order)), solution.standardised[order], xerr=margins[order])
 
     def _estimates(self) -> list[tuple[Any, ...]]:
         solution = self.solution
@@ -155,7 +152,3 @@ def _anova_row(name: str, source: Source) -> tuple[Any, ...]:
     if not source.degrees:
         return name, 0, 0.0, None, None, None
     return name, source.degrees, source.squares, source.squares / source.degrees, source.f, source.p
-
-
-def _cell(value: object) -> str:
-    return "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
