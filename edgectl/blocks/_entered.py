@@ -11,7 +11,7 @@ from firmware_io.quality import GOOD, STALE
 class EnteredBlock(Block):
     """Gives the number, `NAME.age`, and `NAME.count`, which shows a new entry of the same number."""
 
-    state: ClassVar[tuple[str, ...]] = ("value", "age_s", "count", "wall_s", "was_down")
+    state: ClassVar[tuple[str, ...]] = ("value", "age_s", "count", "wall_s", "was_down", "just_entered")
 
     def __init__(
         self,

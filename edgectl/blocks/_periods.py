@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 from pydantic import AfterValidator, Field, model_validator
 
 from edgectl.config.problems import SettingError
-from edgectl.core.block import Block, BlockSettings, Tick
+from edgectl.core.block import TIME_TOLERANCE_S, Block, BlockSettings, Tick
 from edgectl.core.settable import Action
 from edgectl.core.wiring import Wiring
 from firmware_io.schema import parse_duration
@@ -85,7 +85,7 @@ class PeriodicBlock(Block):
             self.period_mark = self._end_of_day_s(tick.wall_s)
         else:
             self.period_mark = 0.0 if isnan(mark) else mark + tick.dt_s
-            if self.period_mark < self.length_s - 1e-6:
+            if self.period_mark < self.length_s - TIME_TOLERANCE_S:
                 return
             self.period_mark = max(self.period_mark - self.length_s, 0.0) % self.length_s
         if not isnan(mark):

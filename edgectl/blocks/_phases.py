@@ -37,7 +37,8 @@ class PhaseSettings(Settings):
     min_time_s: Duration | None = Field(None, alias="min_time")
     """The shortest time before `until` may end it."""
     next: str = "next"
-    """Where it goes when it ends: a phase's name, `end`, `hold` or `abort`. Default: the next in the file."""
+    """Where it goes when it ends: a phase's name, `end` or `abort`. Default: the next in the file, where
+    `hold` also leads, once an operator has given `restart`."""
     branches: list[BranchSettings] = Field(default_factory=list)
     """Tried in order, before `until` and regardless of `min_time`."""
     timeout_s: Period | None = Field(None, alias="timeout")

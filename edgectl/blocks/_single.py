@@ -1,6 +1,6 @@
 """What the blocks with one input and one main signal share."""
 
-from edgectl.core.block import Block, BlockSettings
+from edgectl.core.block import Block, BlockSettings, Tick
 from edgectl.core.signals import IGNORED
 from edgectl.core.wiring import Wiring
 
@@ -36,6 +36,9 @@ class SingleInputBlock(Block):
         return table.feedback[self.output] == IGNORED and value == value
 
     def feed_back(self) -> None:
-        if self.steered:
-            table = self.table
-            table.report(self.input, table.feedback[self.output], table.feedback_values[self.output])
+        table = self.table
+        table.report(self.input, table.feedback[self.output], table.feedback_values[self.output])
+
+    def propose(self, tick: Tick) -> None:
+        if self.told_to_track():
+            self.table.put(self.output, self.table.values[self.input], self.table.quality[self.input])

@@ -54,9 +54,11 @@ class Curve(SingleInputBlock):
         table = self.table
         table.put(self.output, self.at(table.values[self.input]), table.quality[self.input])
 
+    propose = step
+
     def feed_back(self) -> None:
         table = self.table
-        if self.steered and (feedback := table.feedback[self.output]):
+        if feedback := table.feedback[self.output]:
             target = min(max(table.feedback_values[self.output], self.lowest), self.highest)
             table.report(self.input, *back_through(self.at, table.values[self.input], feedback, target))
 

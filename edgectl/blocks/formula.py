@@ -42,9 +42,11 @@ class Formula(Block):
             self.output, value if self.low <= value <= self.high else nan, self.expression.quality(value)
         )
 
+    propose = step
+
     def feed_back(self) -> None:
         # A formula that drives nothing, such as a display of the controller's output, has nothing to say.
-        if self.inversion.sources and (feedback := self.table.feedback[self.output]):
+        if feedback := self.table.feedback[self.output]:
             self.inversion.pass_back(feedback, self.table.feedback_values[self.output])
 
 

@@ -1,13 +1,13 @@
 """The PID controller."""
 
-from math import inf, isclose, isnan, nan
+from math import inf, isclose, isfinite, isnan, nan
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from edgectl.blocks._single import LONGEST_STEP_CYCLES
 from edgectl.config.problems import SettingError
-from edgectl.core.block import Block, BlockSettings, Tick
+from edgectl.core.block import TIME_TOLERANCE_S, Block, BlockSettings, Tick
 from edgectl.core.expression import Expression
 from edgectl.core.signals import IGNORED, LIMITED
 from edgectl.core.wiring import Wiring
@@ -77,7 +77,7 @@ class Pid(Block):
     settings_type = PidSettings
     state = (
         "reset", "value", "wanted", "last_pv", "last_setpoint", "last_gain", "last_action", "last_limit",
-        "proportional", "slope", "tuned_as", "overridden",
+        "proportional", "slope", "tuned_as", "overridden", "trial",
     )  # fmt: skip
 
     def __init__(self, settings: PidSettings, wiring: Wiring) -> None:
@@ -110,6 +110,7 @@ class Pid(Block):
         self.proportional = self.slope = 0.0
         self.tuned_as = ""  # Anything but `tuning` makes the next step start afresh from the last output.
         self.overridden = False
+        self.trial = [nan, nan, nan]  # The time, setpoint and reset of the last proposal.
 
     def _take_tuning(self, settings: PidSettings) -> None:
         self.tuning = settings.model_dump_json(exclude={"setpoint", "label", "unit"})
@@ -211,8 +212,7 @@ class Pid(Block):
             return
         repeats = self.repeats_per_s * (dt_s if dt_s < self.longest_step_s else self.longest_step_s)
         if not repeats:
-            if self.settings.bias is not None:
-                self.reset += (self.settings.bias - self.reset) * dt_s / (self.settings.balance_time_s + dt_s)
+            self.reset += self._return_to_bias(self.reset, dt_s)
         elif feedback == LIMITED:
             self._follow_limit(self.table.feedback_values[self.output], feedforward, repeats)
         elif self.low <= self.wanted <= self.high:
@@ -224,6 +224,10 @@ class Pid(Block):
             self.value = min(max(wanted, self.low), self.high)
         elif not -self.min_move < wanted - self.value < self.min_move:
             self.value = wanted
+
+    def _return_to_bias(self, reset: float, dt_s: float) -> float:
+        bias = self.settings.bias
+        return 0.0 if bias is None else (bias - reset) * dt_s / (self.settings.balance_time_s + dt_s)
 
     def _start_from(self, position: float, terms: float) -> None:
         """Make the output equal a position, or else its last value, whatever the error is now."""
@@ -246,8 +250,6 @@ class Pid(Block):
             self.reset += gap * min(1.0, repeats)
 
     def feed_back(self) -> None:
-        if not self.feeds_back:
-            return
         table = self.table
         feedback, pv, setpoint = self.feedback[self.output], self.values[self.pv], self.values[self.setpoint]
         allowed = min(max(setpoint, self.setpoint_low), self.setpoint_high)
@@ -257,6 +259,30 @@ class Pid(Block):
             table.report(self.setpoint, LIMITED, pv)
         else:
             table.report(self.setpoint, feedback if allowed == setpoint else LIMITED, allowed)
+
+    def propose(self, tick: Tick) -> None:
+        """The same law with a reset of its own, which follows the valve as it does behind a limit.
+
+        So it cannot wind up, and it gives the valve's own moves if whatever has the valve is tuned alike.
+        """
+        if self.feedback[self.output] != IGNORED or self.tuned_as != self.tuning:
+            return
+        values, (last_s, last_setpoint, reset) = self.values, self.trial
+        gain = self.gain if self.scheduled_gain is None else values[self.scheduled_gain]
+        setpoint = min(max(values[self.setpoint], self.setpoint_low), self.setpoint_high)
+        error = self.sign * (setpoint - values[self.pv])
+        proportional = gain * (error - min(max(error, -self.deadband), self.deadband))
+        others = 0.0 if self.feedforward is None else self.feedforward.value()
+        others -= gain * self.sign * self.derivative_time_s * self.slope
+        reset -= self.unweighted * gain * self.sign * (setpoint - last_setpoint)
+        if not isfinite(reset) or tick.time_s - last_s > tick.dt_s + TIME_TOLERANCE_S:
+            reset = self.value - proportional - others
+        elif self.repeats_per_s:
+            reset += (self.value - others - reset) * min(1.0, self.repeats_per_s * tick.dt_s)
+        else:
+            reset += self._return_to_bias(reset, tick.dt_s)
+        self.trial = [tick.time_s, setpoint, reset]
+        self.table.put(self.output, min(max(proportional + others + reset, self.low), self.high))
 
     def restarted(self) -> None:
         self.tuned_as = ""

@@ -53,7 +53,7 @@ class Ramp(SingleInputBlock):
     def feed_back(self) -> None:
         table = self.table
         in_control = table.feedback[self.output] not in (IGNORED, LIMITED)
-        if self.steered and in_control and self.value != table.values[self.input]:
+        if in_control and self.value != table.values[self.input]:
             table.report(self.input, LIMITED, self.value)
         else:
             super().feed_back()

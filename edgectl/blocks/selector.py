@@ -81,6 +81,9 @@ class Selector(Block):
         self.table.put(self.output, value, quality)
         self.table.put(self.selected, nan if self.chosen == NONE else self.chosen, quality)
 
+    def propose(self, tick: Tick) -> None:
+        self.table.put(self.output, *self.choose()[1:])
+
     def _input(self, place: int, choice_quality: int = GOOD) -> tuple[int, float, int]:
         index, constant = self.inputs[place]
         if index == NONE:
@@ -136,7 +139,7 @@ class Selector(Block):
 
     def feed_back(self) -> None:
         table = self.table
-        if not self.controllers or not (feedback := table.feedback[self.output]):
+        if not (feedback := table.feedback[self.output]):
             return
         reached = table.feedback_values[self.output] if feedback <= LIMITED else table.values[self.output]
         # An override must stay its proportional term away from the winner, so as to take over just when its

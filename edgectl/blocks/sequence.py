@@ -6,7 +6,7 @@ from typing import Any
 
 from edgectl.blocks._phases import PhaseSettings, SequenceSettings, Values
 from edgectl.blocks._tracking import Inversion
-from edgectl.core.block import Block, Tick
+from edgectl.core.block import TIME_TOLERANCE_S, Block, Tick
 from edgectl.core.expression import Expression
 from edgectl.core.settable import Action
 from edgectl.core.signals import IGNORED, LIMITED
@@ -21,7 +21,6 @@ ALLOWED_FROM = {
     "restart": (HELD,),
     "abort": (RUNNING, HELD),
 }
-ROUNDING_S = 1e-6  # A sum of cycles may fall just short of the time that it stands for.
 
 Sources = dict[int, float | Expression]  # By the signal that each is written to.
 
@@ -45,7 +44,7 @@ class Sequence(Block):
     settings_type = SequenceSettings
     state = (
         "status", "phase_name", "batch", "in_phase_s", "in_batch_s", "met_s", "timeout_from_s",
-        "blind_s", "fault",
+        "blind_s", "fault", "commanded", "paused",
     )  # fmt: skip
     passes_readings = False
 
@@ -73,6 +72,9 @@ class Sequence(Block):
         self.met_s = nan  # How long `until` has held.
         self.fault: str | None = None
         self.commanded = False
+        self.paused = (
+            False  # It is held because its phase has ended, so a restart leads to the following one.
+        )
         self.shown: tuple[object, ...] = ()
         self.sources = self.idle_values
         self.formulas: list[tuple[int, Expression]] = []
@@ -119,8 +121,8 @@ class Sequence(Block):
             held_values=self.held_values | kept,
             until=self._condition(f"{key}.until", settings.until),
             branches=branches,
-            min_time_s=min_time_s - ROUNDING_S,
-            timeout_s=(settings.timeout_s or inf) - ROUNDING_S,
+            min_time_s=min_time_s - TIME_TOLERANCE_S,
+            timeout_s=(settings.timeout_s or inf) - TIME_TOLERANCE_S,
         )
 
     def prepare(self, wiring: Wiring) -> None:
@@ -171,7 +173,7 @@ class Sequence(Block):
                 self._go(target, f"{guard.text} holds", fault=True)
                 return True
         self.blind_s = 0.0 if unknown is None or self.status != RUNNING else self.blind_s + dt_s
-        if unknown is not None and self.blind_s > self.settings.fault_delay_s + ROUNDING_S:
+        if unknown is not None and self.blind_s > self.settings.fault_delay_s + TIME_TOLERANCE_S:
             self._go("hold", f"it cannot tell whether {unknown.text}", fault=True)
             return True
         return False
@@ -184,7 +186,9 @@ class Sequence(Block):
             self._go(target, f"{self.phase_name} ended", fault=target == "abort")
         elif self.in_phase_s - self.timeout_from_s >= phase.timeout_s:
             self.timeout_from_s = self.in_phase_s  # A restart grants the same time again.
-            reason = f"{self.phase_name} timed out after {format_duration(phase.timeout_s + ROUNDING_S)}"
+            reason = (
+                f"{self.phase_name} timed out after {format_duration(phase.timeout_s + TIME_TOLERANCE_S)}"
+            )
             self._go(phase.settings.on_timeout, reason, fault=True)
 
     def _way_out(self, phase: Phase, dt_s: float) -> str | None:
@@ -198,17 +202,17 @@ class Sequence(Block):
             self.met_s = nan
             return None
         self.met_s = 0.0 if isnan(self.met_s) else self.met_s + dt_s
-        confirmed = self.met_s >= phase.settings.confirm_s - ROUNDING_S
-        return phase.settings.next if confirmed and self.in_phase_s >= phase.min_time_s else None
+        confirmed = self.met_s >= phase.settings.confirm_s - TIME_TOLERANCE_S
+        return "next" if confirmed and self.in_phase_s >= phase.min_time_s else None
 
     def _go(self, target: str, reason: str, *, fault: bool = False) -> None:
+        self.paused = target == "next" and self.phases[self.phase_name].settings.next == "hold"
         if target == "next":
             # The following phase in the file may belong to another recipe, so the phase's own `next` rules.
             target = self.phases[self.phase_name].settings.next
             fault = fault or target == "abort"
         if target == "next":
-            following = self.settings.phases[self.phases[self.phase_name].number :]
-            target = following[0].name if following else "end"
+            target = self._following()
         self.met_s, self.blind_s = nan, 0.0
         self.fault = reason if fault and target in ("hold", "abort") else None
         if target == "hold":
@@ -219,6 +223,10 @@ class Sequence(Block):
             self.in_phase_s = self.timeout_from_s = 0.0
         now = self.phase_name if self.status == RUNNING else STATES[self.status]
         self.wiring.announce("phase", now, f"batch {self.batch}: {now} ({reason})")
+
+    def _following(self) -> str:
+        later = self.settings.phases[self.phases[self.phase_name].number :]
+        return later[0].name if later else "end"
 
     def _start(self) -> None:
         self.batch += 1
@@ -240,6 +248,9 @@ class Sequence(Block):
         self.commanded = True
         if command == "start":
             self._start()
+        elif command == "restart" and self.paused and self.phase_name in self.phases:
+            chosen = self.phases[self.phase_name].settings.next
+            self._go(self._following() if chosen == "hold" else "next", "restarted")
         elif command == "restart":
             self.status, self.fault = RUNNING, None
             self.wiring.announce(
@@ -257,9 +268,15 @@ class Sequence(Block):
             self._write_phase()
         put(self.signals["time_in_phase"], self.in_phase_s)
         put(self.signals["batch_time"], self.in_batch_s)
+        self._write_formulas()
+
+    def _write_formulas(self) -> None:
         for output, formula in self.formulas:
             value = formula.value()
-            put(output, value, formula.quality(value))
+            self.table.put(output, value, formula.quality(value))
+
+    def propose(self, tick: Tick) -> None:
+        self._write_formulas()
 
     def _write_phase(self) -> None:
         put, current = self.table.put, self.phases.get(self.phase_name)

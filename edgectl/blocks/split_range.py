@@ -75,9 +75,9 @@ class SplitRange(Block):
         for leg in self.legs:
             table.put(leg.output, leg.at(value), quality)
 
+    propose = step
+
     def feed_back(self) -> None:
-        if not self.feeds_back:
-            return
         feedback = self.table.feedback
         if in_control := [leg for leg in self.legs if feedback[leg.output] >= LIMITED]:
             self.table.report(self.input, *self._reach(in_control))

@@ -68,7 +68,7 @@ def add(moments: Moments, value: float) -> None:
 
 class Statistics(PeriodicBlock):
     settings_type = StatisticsSettings
-    state = (*PeriodicBlock.state, "moments", "parts", "last")
+    state = (*PeriodicBlock.state, "moments", "parts", "last", "time_s")
 
     def __init__(self, settings: StatisticsSettings, wiring: Wiring) -> None:
         super().__init__(settings, wiring)
@@ -89,6 +89,7 @@ class Statistics(PeriodicBlock):
         self.moments, self.last = list(EMPTY), list(EMPTY)
         self.parts = [list(EMPTY)] if self.part_count else []  # Of a window. The last is being filled.
         self.shown_last: Moments | None = None
+        self.time_s = nan
 
     def prepare(self, wiring: Wiring) -> None:
         source = self.table.indices.get(self.settings.input)
@@ -107,7 +108,15 @@ class Statistics(PeriodicBlock):
         self.parts = [list(EMPTY)] if self.parts else []
         self.close_period()
 
+    def _skip(self, gap_s: float) -> None:
+        """A window moves on through a stall or a stop too, but for the one part that any step may turn."""
+        for _ in range(min(int(gap_s / self.length_s + 1e-6) - 1, self.part_count)):
+            self.close_period()
+
     def step(self, tick: Tick) -> None:
+        if self.parts and tick.time_s - self.time_s >= 2 * self.length_s:
+            self._skip(tick.time_s - self.time_s)
+        self.time_s = tick.time_s
         self.turn_period(tick)
         quality = GOOD
         if counting := 1.0 if self.when is None else self.when.value():

@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import Field
 
 from edgectl.config.problems import SettingError
-from edgectl.core.block import Block, BlockSettings, Tick
+from edgectl.core.block import TIME_TOLERANCE_S, Block, BlockSettings, Tick
 from edgectl.core.settable import Action
 from edgectl.core.signals import IGNORED, LIMITED, OBEYED
 from edgectl.core.wiring import Wiring
@@ -94,14 +94,17 @@ class TestSignal(Block):
         table.put(self.offset_signal, self.added)
         table.put(self.state_signal, self.started + (running and self.started))
 
+    def propose(self, tick: Tick) -> None:
+        self.table.put(self.output, self.table.values[self.source] + self.added)
+
     def _advance(self, dt_s: float) -> None:
-        if self.left_s < 1e-6:
+        if self.left_s < TIME_TOLERANCE_S:
             shortest_s, longest_s = self.settings.hold
             self.left_s = shortest_s + _chance(self.seed, self.steps) * (longest_s - shortest_s)
             self.steps += 1
         self.left_s -= dt_s
         self.run_s += dt_s
-        if self.run_s > (self.settings.duration_s or inf) - 1e-6:
+        if self.run_s > (self.settings.duration_s or inf) - TIME_TOLERANCE_S:
             self.started = False
             self.wiring.announce("phase", "stopped", "the test signal has run its time")
 

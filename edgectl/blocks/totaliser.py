@@ -77,10 +77,11 @@ class Totaliser(PeriodicBlock):
         put(self.missing_output, self.missing_s)
 
     def _bridge(self, dt_s: float) -> int:
-        if isnan(self.rate):
-            return STALE  # Nothing has been read yet, so there is nothing to have missed.
         self.gap_s += dt_s
-        if self.gap_s <= self.max_gap_s:
+        if isnan(self.rate):
+            if self.gap_s <= self.max_gap_s + self.table.infos[self.output].ready_after_s:
+                return STALE  # Its first reading may still be on its way.
+        elif self.gap_s <= self.max_gap_s:
             self.total += self.rate * dt_s / self.per_s if self.per_s else 0.0
             return SUBSTITUTED
         self.missing_s += dt_s

@@ -44,9 +44,8 @@ class Assembly:
         self._check_names()
         self.writers = {index: name for name in self.blocks for index in self.wiring_of(name).written}
         self.order = self._sort_blocks()
-        self._check_alarm_signals()
         self._prepare_blocks()
-        self._check_interlock_signals()
+        self._check_for_filters()
         if self.problems:
             raise ConfigError(self.problems, config.source.file_name)
         for guard in self.outputs.values():
@@ -158,32 +157,33 @@ class Assembly:
                 info.ready_after_s = block.warm_up_s + max(
                     (one.ready_after_s for one in sources), default=0.0
                 )
-                info.filtered |= block.passes_readings and any(one.filtered for one in sources)
                 if block.passes_readings and not has_own_feedback(block):
                     info.steered |= any(one.steered for one in sources)
                 if info.name == name:
                     info.unit, info.label = settings.unit or info.unit, settings.label or info.label
 
-    def _filtered_mentions(self, wirings: Iterable[Wiring]) -> list[tuple[str, str]]:
+    def _check_for_filters(self) -> None:
         infos = self.table.infos
-        return [
-            (dotted(wiring.path, key), infos[index].name)
-            for wiring in wirings
-            for key, index in wiring.mentioned
-            if infos[index].filtered and key in ("when", "signal")
-        ]
+        # A soft sensor on filtered inputs may have an alarm, but no interlock.
+        for name, alarm in self.alarms.items():
+            for key, index in self.wirings[f"alarms.{name}"].mentioned:
+                if infos[index].filtered and key in ("when", "signal") and not alarm.settings.bad:
+                    reason = "is filtered, which can hide an excursion; watch the raw signal"
+                    self.problems.append((f"alarms.{name}.{key}", f"{infos[index].name} {reason}"))
+        for name in self.interlocks:
+            for key, index in self.wirings[f"interlocks.{name}"].mentioned:
+                if self._comes_through_a_filter(index):
+                    reason = "comes through a filter, which can hide an excursion; use the raw signal"
+                    self.problems.append((f"interlocks.{name}.{key}", f"{infos[index].name} {reason}"))
 
-    def _check_alarm_signals(self) -> None:
-        # Before blocks pass the mark on, so a soft sensor on filtered inputs may have an alarm.
-        watched = [name for name, alarm in self.alarms.items() if not alarm.settings.bad]
-        for key, name in self._filtered_mentions(self.wirings[f"alarms.{name}"] for name in watched):
-            self.problems.append(
-                (key, f"{name} is filtered, which can hide an excursion; watch the raw signal")
-            )
-
-    def _check_interlock_signals(self) -> None:
-        for key, name in self._filtered_mentions(
-            self.wirings[f"interlocks.{name}"] for name in self.interlocks
-        ):
-            reason = f"{name} comes through a filter, which can hide an excursion; use the raw signal"
-            self.problems.append((key, reason))
+    def _comes_through_a_filter(self, signal: int) -> bool:
+        """By any way, `previous` included."""
+        waiting, seen = [signal], set()
+        while waiting:
+            if self.table.infos[index := waiting.pop()].filtered:
+                return True
+            name = self.writers.get(index)
+            if name is not None and name not in seen and self.blocks[name].passes_readings:
+                seen.add(name)
+                waiting += [source for _, source in self.wiring_of(name).mentioned]
+        return False

@@ -10,6 +10,10 @@ from firmware_io.schema import Settings
 if TYPE_CHECKING:
     from edgectl.core.wiring import Wiring
 
+# Sums of cycles carry rounding, which must not make a delay one cycle longer.
+TIME_TOLERANCE_S = 1e-6
+NEVER_SAMPLED = -inf
+
 
 class BlockSettings(Settings):
     """The keys that every block has."""
@@ -79,6 +83,13 @@ class Block:
         upstream of it are told to hold still while its signals are ignored.
         """
 
+    def propose(self, tick: Tick) -> None:
+        """While a valve behind it is in shadow: write its signals as if controllers were not tracking.
+
+        It is called after `step`, in the same order, and what it writes is seen only in `<output>.proposed`.
+        It must change nothing that `step` or `feed_back` relies on.
+        """
+
     def restarted(self) -> None:
         """The restored state is from before a stop: forget what assumes that no time was lost."""
 
@@ -93,12 +104,8 @@ def next_sample_s(time_s: float, due_s: float, period_s: float) -> float:
     Start with `due_s = NEVER_SAMPLED`, and sample when `tick.time_s >= due_s`.
     """
     if due_s == NEVER_SAMPLED or period_s <= 0:
-        # A microsecond early, so that rounding in a sum of cycles cannot push a sample a cycle late.
-        return time_s + period_s - 1e-6
+        return time_s + period_s - TIME_TOLERANCE_S
     return due_s + period_s * (floor((time_s - due_s) / period_s) + 1)
-
-
-NEVER_SAMPLED = -inf
 
 
 def has_own_feedback(block: Block) -> bool:

@@ -12,7 +12,8 @@ from edgectl.core.block import Tick
 from edgectl.core.commands import CommandDesk
 from edgectl.core.description import describe
 from edgectl.core.detectors import OverrunWatch, QualityWatch
-from edgectl.core.frame import AUTO, Frame, Result
+from edgectl.core.frame import AUTO, SHADOW, Frame, Result
+from edgectl.core.proposals import Proposals
 from edgectl.core.schedule import Schedule
 
 
@@ -30,6 +31,7 @@ class Controller:
         self.alarms = assembly.shared.alarms
         self.settables = assembly.shared.settables
         self.schedule = Schedule(assembly)
+        self.proposals = Proposals(assembly, self.schedule)
         self.desk = CommandDesk(assembly.shared, self.outputs)
         self.quality_watch = QualityWatch(config, self.table, self.alarms)
         self.overrun_watch = OverrunWatch(config.controller.cycle_s, self.alarms)
@@ -93,8 +95,13 @@ class Controller:
     def review(self, frame: Frame) -> Result:
         """The second half: the other blocks, feedback to controllers, alarms and events."""
         result = self._result
+        watched = []
         for place, output in self._numbered_outputs:
             output.review(frame.time_s, result.demands[place])
+            if output.mode == SHADOW or not output.permitted:
+                watched.append(output)
+        if watched:
+            self.proposals.publish(watched, self._tick)
         self.schedule.run(self.schedule.after_write, self._tick)
         self.table.feedback[:] = self._no_feedback
         for _, output in self._numbered_outputs:

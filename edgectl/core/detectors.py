@@ -5,12 +5,10 @@ from math import inf, isnan
 from edgectl.config.load import Config
 from edgectl.config.tables import AlarmSettings
 from edgectl.core.alarms import AlarmBoard
+from edgectl.core.block import TIME_TOLERANCE_S
 from edgectl.core.signals import SignalTable
 from edgectl.core.wiring import Wiring
 from firmware_io.quality import STALE
-
-# Sums of cycles carry rounding, which must not make a delay one cycle longer.
-TIME_TOLERANCE_S = 1e-6
 
 
 class ConfiguredAlarm:

@@ -142,7 +142,8 @@ def _restore_outputs(controller: "Controller", saved: dict[str, Any], kept_block
     for name, output in controller.outputs.items():
         state = saved.get(name, {})
         _load(output, state, output.state)
-        output.permitted |= output.permit < 0
+        if output.permit < 0 and not output.permitted:
+            output.take_permit(True)
         # A controller that is new to this valve has not been told where it is, and would start from zero.
         blocks = output.fed_by[1:]
         if "fed_by" in state and (state["fed_by"] != output.fed_by or not kept_blocks.issuperset(blocks)):

@@ -4,8 +4,7 @@ from math import inf, isnan, nan
 from typing import NamedTuple
 
 from edgectl.config.tables import OutputSettings
-from edgectl.core.block import Tick
-from edgectl.core.detectors import TIME_TOLERANCE_S
+from edgectl.core.block import TIME_TOLERANCE_S, Tick
 from edgectl.core.frame import AUTO, MANUAL, MODES, SAFE, SHADOW, UNRECORDED
 from edgectl.core.interlocks import Interlock
 from edgectl.core.signals import IGNORED, LIMITED, OBEYED
@@ -143,11 +142,13 @@ class Output:
     def _check_permit(self) -> None:
         permitted = self.table.quality[self.permit] == GOOD and self.values[self.permit] != 0
         if permitted != self.permitted:
-            self.permitted = permitted
-            self._start_afresh()
-            self.driving = False
+            self.take_permit(permitted)
             message = f"{self.settings.permit} is {'true' if permitted else 'not true: nothing is written'}"
             self.wiring.announce("permit", "given" if permitted else "withdrawn", message)
+
+    def take_permit(self, permitted: bool) -> None:
+        self.permitted, self.driving = permitted, False
+        self._start_afresh()
 
     def _locate(self, status: int) -> None:
         """Find where the valve is. Our own demand counts only in an unbroken run of acknowledged writes."""
@@ -280,30 +281,35 @@ class Output:
 
     def review(self, time_s: float, demand: float) -> None:
         """Publish what auto would write, and check that the valve follows."""
-        table = self.table
         if self.mode == AUTO and self.driving:
-            proposal = demand
-        elif (interlock := self._tripping_interlock()) is None:
-            proposal = min(max(self.values[self.source], self.low), self.high)
+            self.table.put(self.proposed, demand, self.table.quality[self.source])
+        else:
+            self.propose(self.values[self.source])
+        # A lost device does not show that the valve follows again.
+        if self.astray_alarm is not None and not (self.live and isnan(self.values[self.index])):
+            self.astray_alarm(self._astray(time_s))
+
+    def propose(self, source: float) -> None:
+        if (interlock := self._tripping_interlock()) is None:
+            proposal = min(max(source, self.low), self.high)
         else:
             safe = interlock.value if self.settings.safe == "hold" else self.settings.safe
             proposal = nan if safe is None else safe
-        table.put(self.proposed, proposal, table.quality[self.source])
-        # A dead position transmitter does not show that the valve follows again.
-        if self.astray_alarm is not None and not (self.live and isnan(self.values[self.readback])):
-            self.astray_alarm(self._astray(time_s))
+        self.table.put(self.proposed, proposal, self.table.quality[self.source])
 
     def _astray(self, time_s: float) -> str | None:
+        """A valve of unknown position is treated like one that is stuck: an alarm, but no trip."""
         written, position = self.values[self.index], self.values[self.readback]
         tolerance = self.settings.follow_within or (self.high - self.low) / 10
-        if not (self.live and abs(written - position) > tolerance):
+        if not self.live or abs(written - position) <= tolerance:
             self.astray_since_s = None
             return None
         if self.astray_since_s is None:
             self.astray_since_s = time_s
         if time_s - self.astray_since_s < self.settings.follow_delay_s - TIME_TOLERANCE_S:
             return None
-        return f"{self.name} was sent to {written:.4g}, but {self.settings.readback} shows {position:.4g}"
+        shown = "has no value" if isnan(position) else f"shows {position:.4g}"
+        return f"{self.name} was sent to {written:.4g}, but {self.settings.readback} {shown}"
 
     def feed_back(self) -> None:
         """Tell the source whether it is in control, and where the valve is."""

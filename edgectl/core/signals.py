@@ -27,7 +27,7 @@ class SignalInfo:
     label: str = ""
     limits: tuple[float, float] | None = None
     states: tuple[str, ...] = ()  # Names of the values 0, 1, 2 ... where it is a state, such as a phase.
-    filtered: bool = False  # A filter may have stood in for a reading that it depends on.
+    filtered: bool = False  # Its writer may stand in for a reading.
     steered: bool = False  # Its writer acts on feedback, so blocks that read it pass feedback on.
     ready_after_s: float = 0.0  # How long after a start it may rightly still be missing.
 

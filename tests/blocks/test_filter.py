@@ -189,3 +189,10 @@ def test_a_damaged_model_never_reaches_the_kernel(filter_files, name):
 def test_training_says_what_it_lacks(method, rows, complaint):
     with pytest.raises(InputError, match=complaint):
         train(method, table_of(rows))
+
+
+def test_a_filter_cannot_reach_an_interlock_a_cycle_late(filter_files):
+    blocks = block("clean", "elm_filter", model="filter.npz") + block("x", "formula", formula="previous(y)")
+    blocks += block("y", "formula", formula="clean.a + 0 * x")
+    with pytest.raises(ConfigError, match="x comes through a filter"):
+        rig(blocks + '[interlocks.i]\nwhen = "x > 1"\noutputs = ["v"]\n', filter_files, v="b")

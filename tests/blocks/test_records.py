@@ -147,3 +147,19 @@ def test_missing_or_wild_advice_cannot_be_accepted(advised, complaint):
     one = rig(ADVICE)
     one.step(a=advised)
     assert complaint in one.set("x.command", "accept")
+
+
+def test_a_total_whose_meter_was_dead_from_the_start_is_not_good():
+    one = rig(block("x", "totaliser", input="a", per="1s"))
+    one.step(60, a=None)
+    one.step(a=1)
+    assert (one.quality("x"), one["x.missing"] > 45) == ("substituted", True)
+
+
+@pytest.mark.parametrize(("down_s", "count"), [(20, 10), (3600, 1)])
+def test_a_window_moves_on_while_the_controller_is_down(down_s, count):
+    old = rig(block("x", "statistics", input="a", window="30s"))
+    old.step(50, a=1)
+    new = successor(old, down_s=down_s)
+    new.step(a=2)
+    assert new["x.count"] == count

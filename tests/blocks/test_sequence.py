@@ -163,3 +163,23 @@ def test_next_after_a_timeout_or_a_branch_is_the_phases_own_next(way_out):
     one = started(FILL | {"next": "end"} | way_out, HEAT)
     assert trace(one, "batch.heat", 4) == [0] * 4
     assert state(one) == "complete"
+
+
+@pytest.mark.parametrize("level", [11, 9, None])
+@pytest.mark.parametrize("way_out", [{}, {"until": "a > 99", "timeout": "1s", "on_timeout": "next"}])
+def test_a_phase_that_ends_in_a_hold_is_not_run_again_by_the_restart(way_out, level):
+    old = started(FILL | {"next": "hold"} | way_out, HEAT)
+    old.step(3, a=11)
+    one = successor(old, down_s=5)
+    one.step(a=level)
+    assert state(one) == "held"
+    assert one.set("batch.command", "restart") is None
+    assert trace(one, "batch.heat", 2) == [1, 1]
+
+
+def test_a_branch_to_hold_restarts_the_same_phase():
+    one = started(FILL | {"next": "hold", "branches": [{"when": "b > 5", "to": "hold"}]}, HEAT)
+    one.step(b=6)
+    one.step(b=0)
+    one.set("batch.command", "restart")
+    assert trace(one, "batch.fill", 2) == [1, 1]

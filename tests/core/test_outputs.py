@@ -209,3 +209,14 @@ def test_a_command_is_carried_out_whole_or_not_at_all():
     assert "did you mean 'valve'" in tank.command("mode", {"valve": "manual", "valv": "manual"})
     assert tank.mode_of("valve") == "auto"
     assert (tank.events[-1].state, "from test" in tank.events[-1].message) == ("refused", True)
+
+
+def test_a_readback_that_dies_is_a_valve_that_does_not_follow_and_trips_at_the_next_reconnect():
+    tank = rig(readback="other", follow_delay="1s")
+    tank.step(20, other=50.0)
+    tank.step(15, other=None, wanted=60.0)
+    assert (tank.mode_of("valve"), tank.registers["valve"]) == ("auto", 60)
+    assert tank.alarms()["valve.not_following"] == "active"
+    tank.status["valve"], tank.writes["valve"] = 0, []
+    tank.step(25)
+    assert set(tank.writes["valve"]) == {0}
