@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 
 from edgectl.config.load import Config
-from edgectl.core import memory
 from edgectl.core.controller import Controller
 from edgectl.core.frame import Result
 from edgectl.errors import InputError
@@ -81,7 +80,7 @@ class VirtualBench(Bench):
         if self._stopped_s is None:
             return
         too_long = self.time_s - self._stopped_s >= self.config.controller.resume_within_s
-        saved = self.controller.snapshot() | memory.durable(self.controller)
+        saved = self.controller.snapshot()
         self.controller = Controller(self.config)
         self.controller.restore(saved)
         self.controller.restarted(

@@ -49,7 +49,7 @@ class Assembly:
         if self.problems:
             raise ConfigError(self.problems, config.source.file_name)
         for guard in self.outputs.values():
-            guard.fed_by = [guard.settings.source, *sorted(self._blocks_behind([guard.source]))]
+            guard.fed_by = (guard.settings.source, *sorted(self._blocks_behind([guard.source])))
 
     def wiring_of(self, block: str) -> Wiring:
         return self.wirings[f"blocks.{block}"]

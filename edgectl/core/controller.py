@@ -6,13 +6,13 @@ from math import nan
 from typing import Any
 
 from edgectl.config.load import Config
-from edgectl.core import memory
 from edgectl.core.assembly import Assembly
 from edgectl.core.block import Tick
 from edgectl.core.commands import CommandDesk
 from edgectl.core.description import describe
 from edgectl.core.detectors import OverrunWatch, QualityWatch
 from edgectl.core.frame import AUTO, SHADOW, Frame, Result
+from edgectl.core.memory import Memory
 from edgectl.core.proposals import Proposals
 from edgectl.core.schedule import Schedule
 
@@ -35,6 +35,7 @@ class Controller:
         self.desk = CommandDesk(assembly.shared, self.outputs)
         self.quality_watch = QualityWatch(config, self.table, self.alarms)
         self.overrun_watch = OverrunWatch(config.controller.cycle_s, self.alarms)
+        self.memory = Memory(assembly, self.schedule, self.quality_watch, self.overrun_watch)
         self.time_s: float | None = None  # Of the last step.
         self.started_s: float | None = None
         self.event_count = 0
@@ -162,11 +163,15 @@ class Controller:
 
     def snapshot(self, *, learned: bool = True) -> dict[str, Any]:
         """A copy of everything that changes, between two steps."""
-        return memory.snapshot(self, learned=learned)
+        return self.memory.snapshot(self, learned=learned)
+
+    def durable(self) -> dict[str, Any]:
+        """The part of a snapshot that safety needs on disk at once: modes, trips and settings."""
+        return self.memory.durable()
 
     def restore(self, snapshot: dict[str, Any]) -> None:
         """Take over a snapshot, or part of one, by name. What no longer fits the config is left out."""
-        memory.restore(self, snapshot)
+        self.memory.restore(self, snapshot)
 
     def reloaded(self) -> None:
         """After `restore` from another config: new blocks and links get their time to warm up."""

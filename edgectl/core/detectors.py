@@ -19,19 +19,29 @@ class ConfiguredAlarm:
 
     def __init__(self, settings: AlarmSettings, wiring: Wiring) -> None:
         self.settings = settings
-        self.table = wiring.table
+        self.table, self.values = wiring.table, wiring.table.values
         self.alarm = wiring.shared.alarms.declare(wiring.name, settings.priority)
         self.signal = wiring.reads("signal", settings.signal) if settings.signal is not None else -1
         self.setpoint = wiring.reads("setpoint", settings.setpoint) if settings.setpoint is not None else -1
         self.when = wiring.expression("when", settings.when) if settings.when is not None else None
         suppress_when = settings.suppress_when
         self.suppress_when = wiring.expression("suppress_when", suppress_when) if suppress_when else None
+        self.low = -inf if settings.low is None else settings.low
+        self.high = inf if settings.high is None else settings.high
+        self.limits_only = settings.when is settings.rate is settings.deviation is None
         self.changing_since_s: float | None = None
         self.history: list[list[float]] = []  # Times and values across the rate window.
         self.cause = ""  # The test behind the latest finding.
         self.announced: list[str] = []  # The tests that have fired since the alarm came.
 
     def check(self, time_s: float, running_s: float) -> None:
+        if (
+            self.limits_only
+            and self.alarm.reason is None
+            and self.low <= self.values[self.signal] <= self.high
+        ):
+            self.changing_since_s = None
+            return
         # Suppression begins before the test and ends after it, so that a change of phase flashes no alarm.
         suppressed = self.suppress_when is not None and self.suppress_when.holds()
         if suppressed:
@@ -64,7 +74,7 @@ class ConfiguredAlarm:
         if self.when is not None:
             truth = self.when.value()
             return None if isnan(truth) else self.when.text if truth else ""
-        value, info = self.table.values[self.signal], self.table.infos[self.signal]
+        value, info = self.values[self.signal], self.table.infos[self.signal]
         if isnan(value):
             self.history.clear()
             self.cause = "bad"
@@ -75,18 +85,18 @@ class ConfiguredAlarm:
         finding = self._out_of_bounds(value, self.settings.deadband if active else 0.0) or too_fast
         if finding:
             return f"{info.name} is {finding}"
-        return None if self.setpoint >= 0 and isnan(self.table.values[self.setpoint]) else ""
+        return None if self.setpoint >= 0 and isnan(self.values[self.setpoint]) else ""
 
     def _out_of_bounds(self, value: float, deadband: float) -> str:
         settings = self.settings
-        if settings.high is not None and value > settings.high - deadband:
+        if value > self.high - deadband:
             self.cause = "high"
             return f"{value:.5g}, above {settings.high:g}"
-        if settings.low is not None and value < settings.low + deadband:
+        if value < self.low + deadband:
             self.cause = "low"
             return f"{value:.5g}, below {settings.low:g}"
         if settings.deviation is not None:
-            setpoint = self.table.values[self.setpoint]
+            setpoint = self.values[self.setpoint]
             if abs(value - setpoint) > settings.deviation - deadband:
                 self.cause = "deviation"
                 return f"{value:.5g}, more than {settings.deviation:g} from its setpoint {setpoint:.5g}"

@@ -1,7 +1,10 @@
-"""Formulas and conditions, parsed once into closures. Only the forms in the tables below exist.
+"""Formulas and conditions, each translated once into one Python function.
 
 NaN means unknown, and logic has three values: `a or b` is true if either is, even with the other unknown.
 So a result is unknown only when a signal that it needed is.
+
+Only the forms in the tables below exist. The function is put together from those, places in the signal table
+and numbers, so none of the user's text is ever run.
 """
 
 import ast
@@ -10,13 +13,12 @@ import operator
 import warnings
 from collections.abc import Callable
 from functools import partial
-from math import inf, isnan, nan
+from math import inf, nan
+from typing import Any
 
 from edgectl.config.problems import suggestion
 from edgectl.core.signals import SignalTable
 from firmware_io.quality import BAD, GOOD, STALE, SUBSTITUTED
-
-Term = Callable[[], float]
 
 LONGEST_TEXT = 4000
 DEEPEST_NESTING = 100
@@ -27,11 +29,11 @@ class ExpressionError(ValueError):
 
 
 def _total(function: Callable[..., float]) -> Callable[..., float]:
-    """The function, with NaN where it is undefined or an argument is unknown."""
+    """The function, with NaN where it is undefined."""
 
     def total(*arguments: float) -> float:
         try:
-            return nan if any(map(isnan, arguments)) else float(function(*arguments))
+            return float(function(*arguments))
         except (ArithmeticError, ValueError):
             return nan
 
@@ -39,34 +41,44 @@ def _total(function: Callable[..., float]) -> Callable[..., float]:
 
 
 CONSTANTS = {"true": 1.0, "false": 0.0, "pi": math.pi}
-ARITHMETIC: dict[type[ast.AST], Callable[[float, float], float]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: lambda left, right: left / right if right else nan,
-    ast.FloorDiv: _total(operator.floordiv),
-    ast.Mod: _total(operator.mod),
-    ast.Pow: _total(math.pow),
+UNARY: dict[type[ast.AST], str] = {
+    ast.UAdd: "{0}",
+    ast.USub: "-{0}",
+    ast.Not: "nan if {0} != {0} else 0.0 if {0} else 1.0",
 }
-COMPARISONS: dict[type[ast.AST], Callable[[float, float], bool]] = {
-    ast.Lt: operator.lt,
-    ast.LtE: operator.le,
-    ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
+ARITHMETIC: dict[type[ast.AST], str] = {
+    ast.Add: "{0} + {1}",
+    ast.Sub: "{0} - {1}",
+    ast.Mult: "{0} * {1}",
+    ast.Div: "{0} / {1} if {1} else nan",
+    ast.FloorDiv: "floordiv({0}, {1})",
+    ast.Mod: "mod({0}, {1})",
+    ast.Pow: "pow({0}, {1}) if {0} == {0} and {1} == {1} else nan",
+}
+COMPARISONS: dict[type[ast.AST], str] = {
+    ast.Lt: "<",
+    ast.LtE: "<=",
+    ast.Gt: ">",
+    ast.GtE: ">=",
+    ast.Eq: "==",
+    ast.NotEq: "!=",
 }
 # Each with its fewest and most arguments.
 FUNCTIONS: dict[str, tuple[Callable[..., float], int, int]] = {
     "abs": (abs, 1, 1),
-    "min": (_total(min), 2, 100),
-    "max": (_total(max), 2, 100),
-    "clip": (_total(lambda value, low, high: min(max(value, low), high)), 3, 3),
+    "min": (min, 2, 100),
+    "max": (max, 2, 100),
+    "clip": (lambda value, low, high: min(max(value, low), high), 3, 3),
     "round": (_total(lambda value, digits=0: round(value, int(digits))), 1, 2),
     **{
         name: (_total(getattr(math, name)), 1, 1)
         for name in ("sqrt", "exp", "log", "log10", "floor", "ceil", "sin", "cos", "tanh")
     },
+}
+_NAMES: dict[str, Any] = {
+    **{name: function for name, (function, _, _) in FUNCTIONS.items()},
+    **{function.__name__: _total(function) for function in (operator.floordiv, operator.mod, math.pow)},
+    **{"nan": nan, "inf": inf, "__builtins__": {}},
 }
 
 
@@ -76,23 +88,19 @@ class Expression:
     def __init__(self, text: str, table: SignalTable, resolve: Callable[[str, bool], int]) -> None:
         self.text = " ".join(text.split())
         self._qualities = table.quality
-        builder = _Builder(table, resolve)
-        self._term = builder.term(_parse(self.text), 0)
-        self.indices = tuple(dict.fromkeys(builder.indices))
-
-    def value(self) -> float:
-        value = self._term()
-        return value if -inf < value < inf else nan
+        translator = _Translator(table, resolve)
+        self.value = translator.function(_parse(self.text))  # It gives a finite number, or NaN.
+        self.indices = tuple(dict.fromkeys(translator.indices))
 
     def holds(self) -> bool:
         """Whether it is known to be true."""
-        value = self._term()
-        return value > 0 or value < 0
+        value = self.value()
+        return value > 0.0 or value < 0.0
 
     def quality(self, value: float) -> int:
         """The quality of what `value` has just returned."""
         qualities = self._qualities
-        if isnan(value):
+        if value != value:
             worst = max((qualities[index] for index in self.indices), default=BAD)
             return worst if worst >= STALE else BAD
         for index in self.indices:
@@ -126,136 +134,103 @@ def _signal_name(node: ast.expr) -> str:
     return ".".join([node.id, *reversed(parts)])
 
 
-class _Builder:
+class _Translator:
+    """Writes one assignment for each operation. Its methods return the variable or number with the result."""
+
     def __init__(self, table: SignalTable, resolve: Callable[[str, bool], int]) -> None:
         self.table = table
         self.resolve = resolve
         self.indices: list[int] = []
+        self.lines: list[str] = []
 
-    def term(self, node: ast.expr, depth: int) -> Term:
+    def function(self, node: ast.expr) -> Callable[[], float]:
+        result, table = self._term(node, 0), self.table
+        body = "; ".join([*self.lines, f"return {result} if -inf < {result} < inf else nan"])
+        names = {**_NAMES, "values": table.values, "quality": table.quality, "previous": table.previous}
+        exec(f"def formula(): {body}", names)
+        formula: Callable[[], float] = names.pop("formula")
+        return formula
+
+    def _assign(self, code: str) -> str:
+        variable = f"x{len(self.lines)}"
+        self.lines.append(f"{variable} = {code}")
+        return variable
+
+    def _if_known(self, code: str, *terms: str) -> str:
+        tests = " and ".join(f"{term} == {term}" for term in terms if term.isidentifier())
+        return self._assign(f"({code}) if {tests} else nan" if tests else code)
+
+    def _term(self, node: ast.expr, depth: int) -> str:
         if depth > DEEPEST_NESTING:
             raise ExpressionError(f"a formula may nest {DEEPEST_NESTING} operations deep")
-        inner = partial(self.term, depth=depth + 1)
+        inner = partial(self._term, depth=depth + 1)
         match node:
             case ast.Constant(value=int() | float() as number):
-                return _constant(number)
+                if abs(number) > 1e308:
+                    raise ExpressionError("a number in it is too large")
+                return repr(float(number))
             case ast.Name() | ast.Attribute():
                 return self._signal(_signal_name(node))
-            case ast.BinOp(left, sign, right):
-                return _arithmetic(sign, inner(left), inner(right))
-            case ast.UnaryOp(ast.Not() | ast.USub() | ast.UAdd() as sign, operand):
-                return _unary(sign, inner(operand))
+            case ast.BinOp(left, sign, right) if type(sign) in ARITHMETIC:
+                return self._assign(ARITHMETIC[type(sign)].format(inner(left), inner(right)))
+            case ast.BinOp():
+                raise ExpressionError(
+                    "the operators are + - * / // % and ** for a power; for logic write and, or, not"
+                )
+            case ast.UnaryOp(sign, operand) if type(sign) in UNARY:
+                return self._assign(UNARY[type(sign)].format(inner(operand)))
             case ast.BoolOp(sign, operands):
-                return _logic(isinstance(sign, ast.Or), [inner(operand) for operand in operands])
+                return self._logic(isinstance(sign, ast.Or), [inner(operand) for operand in operands])
             case ast.Compare(left, signs, others):
-                return _chain(signs, [inner(operand) for operand in (left, *others)])
+                terms = [inner(operand) for operand in (left, *others)]
+                links = list(map(self._comparison, signs, terms, terms[1:]))
+                return links[0] if len(links) == 1 else self._logic(False, links)
             case ast.IfExp(test, body, orelse):
-                return _choice(inner(test), inner(body), inner(orelse))
+                condition = inner(test)
+                return self._if_known(f"{inner(body)} if {condition} else {inner(orelse)}", condition)
             case ast.Call(ast.Name(name), arguments, []):
                 return self._call(name, arguments, inner)
         raise ExpressionError("only numbers, signals, arithmetic, comparisons and functions are allowed")
 
-    def _signal(self, name: str) -> Term:
+    def _signal(self, name: str) -> str:
         if name in CONSTANTS and name not in self.table.indices:
-            return _constant(CONSTANTS[name])
-        values, index = self.table.values, self.resolve(name, False)
-        self.indices.append(index)
-        return lambda: values[index]
+            return repr(CONSTANTS[name])
+        self.indices.append(self.resolve(name, False))
+        return self._assign(f"values[{self.indices[-1]:d}]")
 
-    def _call(self, name: str, arguments: list[ast.expr], inner: Callable[[ast.expr], Term]) -> Term:
+    def _comparison(self, sign: ast.cmpop, left: str, right: str) -> str:
+        if type(sign) not in COMPARISONS:
+            raise ExpressionError("the comparisons are < <= > >= == and !=")
+        return self._if_known(f"1.0 if {left} {COMPARISONS[type(sign)]} {right} else 0.0", left, right)
+
+    def _logic(self, deciding: bool, terms: list[str]) -> str:
+        """`or`, which one true term decides, or `and`, which one false term decides."""
+        decides = " or ".join(f"0.0 != {term} == {term}" if deciding else f"{term} == 0.0" for term in terms)
+        otherwise = self._if_known(repr(float(not deciding)), *terms)
+        return self._assign(f"{float(deciding)} if {decides} else {otherwise}")
+
+    def _call(self, name: str, arguments: list[ast.expr], inner: Callable[[ast.expr], str]) -> str:
         if name == "good":
             _count_arguments(name, arguments, 1, 1)
-            qualities, index = self.table.quality, self.resolve(_signal_name(arguments[0]), False)
-            return lambda: 1.0 if qualities[index] == GOOD else 0.0
+            index = self.resolve(_signal_name(arguments[0]), False)
+            return self._assign(f"1.0 if quality[{index:d}] == {GOOD} else 0.0")
         if name == "previous":
             _count_arguments(name, arguments, 1, 2)
-            return self._previous(_signal_name(arguments[0]), inner(arguments[1]) if arguments[1:] else None)
+            self.table.keeps_previous = True
+            last = self._assign(f"previous[{self.resolve(_signal_name(arguments[0]), True):d}]")
+            if len(arguments) == 1:
+                return last
+            return self._assign(f"{last} if {last} == {last} else {inner(arguments[1])}")
         if name not in FUNCTIONS:
             raise ExpressionError(
                 f"no function is named {name!r}; {suggestion(name, [*FUNCTIONS, 'good', 'previous'])}"
             )
-        function, fewest, most = FUNCTIONS[name]
-        _count_arguments(name, arguments, fewest, most)
+        _count_arguments(name, arguments, *FUNCTIONS[name][1:])
         terms = [inner(argument) for argument in arguments]
-        return lambda: function(*[term() for term in terms])
-
-    def _previous(self, name: str, otherwise: Term | None) -> Term:
-        self.table.keeps_previous = True
-        previous, index = self.table.previous, self.resolve(name, True)
-        if otherwise is None:
-            return lambda: previous[index]
-        return lambda: otherwise() if isnan(previous[index]) else previous[index]
+        return self._if_known(f"{name}({', '.join(terms)})", *terms)
 
 
 def _count_arguments(name: str, arguments: list[ast.expr], fewest: int, most: int) -> None:
     if not fewest <= len(arguments) <= most:
         expected = f"{fewest} to {most} arguments" if fewest < most else f"{most} argument{'s' * (most > 1)}"
         raise ExpressionError(f"{name} takes {expected}")
-
-
-def _constant(number: float) -> Term:
-    if abs(number) > 1e308:
-        raise ExpressionError("a number in it is too large")
-    value = float(number)
-    return lambda: value
-
-
-def _arithmetic(sign: ast.operator, left: Term, right: Term) -> Term:
-    if type(sign) not in ARITHMETIC:
-        raise ExpressionError(
-            "the operators are + - * / // % and ** for a power; for logic write and, or, not"
-        )
-    function = ARITHMETIC[type(sign)]
-    return lambda: function(left(), right())
-
-
-def _unary(sign: ast.unaryop, operand: Term) -> Term:
-    if isinstance(sign, ast.Not):
-        return _choice(operand, lambda: 0.0, lambda: 1.0)
-    return (lambda: -operand()) if isinstance(sign, ast.USub) else operand
-
-
-def _logic(deciding: bool, operands: list[Term]) -> Term:
-    """`or`, which one true operand decides, or `and`, which one false operand decides."""
-    decided, undecided = float(deciding), float(not deciding)
-
-    def logic() -> float:
-        result = undecided
-        for operand in operands:
-            value = operand()
-            if value != value:
-                result = nan
-            elif (value != 0) is deciding:
-                return decided
-        return result
-
-    return logic
-
-
-def _chain(signs: list[ast.cmpop], operands: list[Term]) -> Term:
-    links = [_comparison(*link) for link in zip(signs, operands, operands[1:], strict=False)]
-    return links[0] if len(links) == 1 else _logic(False, links)
-
-
-def _comparison(sign: ast.cmpop, left: Term, right: Term) -> Term:
-    if type(sign) not in COMPARISONS:
-        raise ExpressionError("the comparisons are < <= > >= == and !=")
-    compare = COMPARISONS[type(sign)]
-
-    def comparison() -> float:
-        first, second = left(), right()
-        if first != first or second != second:
-            return nan
-        return 1.0 if compare(first, second) else 0.0
-
-    return comparison
-
-
-def _choice(test: Term, if_true: Term, if_false: Term) -> Term:
-    def choice() -> float:
-        value = test()
-        if value != value:
-            return nan
-        return if_true() if value else if_false()
-
-    return choice

@@ -11,7 +11,6 @@ from typing import Any
 
 from edgectl.core.controller import Controller
 from edgectl.core.frame import UNRECORDED
-from edgectl.core.memory import durable
 from edgectl.runtime.disk import Disk
 from edgectl.runtime.state_file import FILE_NAME, State, write_state
 
@@ -52,7 +51,7 @@ class Keeper:
 
     def note(self, controller: Controller, **changes: Any) -> None:
         """Call when a mode, a trip or a setting may have changed."""
-        earlier, state = self.state, replace(self.state, **durable(controller), **changes)
+        earlier, state = self.state, replace(self.state, **controller.durable(), **changes)
         self.state = state
         if state != earlier or not self._version:
             if self._saved_version == self._version:

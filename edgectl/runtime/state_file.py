@@ -32,7 +32,7 @@ class State:
     run: int = 0
     running: bool = False  # Still true after a crash.
     crashes: int = 0  # In a row, before this run.
-    outputs: dict[str, dict[str, Any]] = field(default_factory=dict)  # As `memory.durable` gives them.
+    outputs: dict[str, dict[str, Any]] = field(default_factory=dict)  # As `Controller.durable` gives them.
     settings: dict[str, dict[str, Any]] = field(default_factory=dict)
     targets: dict[str, dict[str, Any]] = field(default_factory=dict)  # Each output's point and safe value.
     devices: dict[str, dict[str, Any]] = field(default_factory=dict)

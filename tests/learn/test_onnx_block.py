@@ -8,7 +8,6 @@ from numpy.testing import assert_allclose
 from onnx import TensorProto, helper, numpy_helper
 
 from edgectl.config.problems import ConfigError
-from edgectl.core.memory import restore, snapshot
 from edgectl.learn import Table, predict, train
 from edgectl.learn.elm import Elm
 from edgectl.models.store import parse_onnx
@@ -134,7 +133,7 @@ def test_lags_and_bias_are_restored_with_the_controller(lagged):
     first, second = (rig_of(lagged, "lab = {}") for _ in range(2))
     first.step(9, a=1, b=1)
     assert first.set("y.lab", 4.0, age_s=2) is None
-    restore(second.controller, snapshot(first.controller, learned=True))
+    second.controller.restore(first.controller.snapshot())
     second.frame.time_s = first.frame.time_s
     for rig in (first, second):
         rig.step(a=2, b=5)
