@@ -13,7 +13,8 @@ from pydantic import BaseModel, WithJsonSchema
 from pydantic.fields import FieldInfo
 
 from edgectl.cli.main import main
-from edgectl.config.schema import NAMED, SINGLE, shipped_blocks
+from edgectl.config.schema import shipped_blocks
+from edgectl.config.sections import NAMED, SINGLE
 from edgectl.core.block import BlockSettings
 from edgectl.telemetry.payloads import BY_TOPIC
 from firmware_io.schema import format_duration

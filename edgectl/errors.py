@@ -1,5 +1,7 @@
 """The failures that a command reports in words, each with its exit status."""
 
+import shlex
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -22,7 +24,8 @@ def needs_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
+        # The Python is named, since the `pip` on the PATH is often another install's.
         raise InputError(
             f"this needs the '{extra}' extra ({error.name} is missing): "
-            f"run pip install '.[{extra}]' in the edgectl source folder"
+            f"in the edgectl source folder, run {shlex.quote(sys.executable)} -m pip install '.[{extra}]'"
         ) from error

@@ -1,7 +1,6 @@
 """From a TOML file to validated settings."""
 
 from collections.abc import Mapping
-from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from edgectl.config.problems import (
     suggestion,
     validate,
 )
+from edgectl.config.sections import MOST_TABLES, SINGLE
 from edgectl.config.source import ConfigSource
 from edgectl.config.tables import (
     AlarmSettings,
@@ -28,21 +28,12 @@ from edgectl.config.tables import (
     OutputSettings,
     TagListSettings,
 )
-from edgectl.config.toml import parse_toml, read_text
+from edgectl.config.tag_list import read_tag_list
+from edgectl.config.toml import read_text
 from edgectl.core.block import Block, BlockSettings
 from edgectl.errors import InputError
 from edgectl.telemetry.settings import DisplaySettings, MqttSettings
 from firmware_io.settings import DeviceSettings
-
-SINGLE_TABLES = ("controller", "journal", "mqtt", "display", "tag_lists")
-MOST_TABLES = {
-    "devices": 500,
-    "inputs": 50_000,
-    "outputs": 2_000,
-    "blocks": 5_000,
-    "interlocks": 2_000,
-    "alarms": 10_000,
-}
 
 
 @dataclass(frozen=True)
@@ -106,31 +97,15 @@ def parse_leniently(source: ConfigSource) -> Config:
     return config
 
 
-def _override(document: dict[str, Any], key: str, value: Any) -> None:
-    *parents, last = key.split(".")
-    table: Any = document
-    try:
-        for part in parents:
-            table = table[int(part)] if isinstance(table, list) else table.setdefault(part, {})
-        if value is None:
-            table.pop(last, None)
-        else:
-            table[int(last) if isinstance(table, list) else last] = deepcopy(value)
-    except (AttributeError, IndexError, TypeError, ValueError):
-        raise ConfigError([(key, "cannot be overridden: the config has no such place")]) from None
-
-
 class _Reader:
     """Validates a document table by table, so that one error hides no other."""
 
     def __init__(self, source: ConfigSource) -> None:
         self.source = source
-        self.document = parse_toml(source.text, source.file_name)
-        for key, value in source.overrides.items():
-            _override(self.document, key, value)
+        self.document = source.document()
         self.problems: list[Problem] = []
         self.broken: set[str] = set()
-        known = (*SINGLE_TABLES, *MOST_TABLES)
+        known = (*SINGLE, *MOST_TABLES)
         for key in list(self.document):
             if key not in known:
                 self.problems.append((key, f"unknown key; {suggestion(key, known)}"))
@@ -177,8 +152,6 @@ class _Reader:
             self._add_tag_list("outputs", path, OutputSettings)
 
     def _add_tag_list(self, section: str, path: str, model: type[InputSettings | OutputSettings]) -> None:
-        from edgectl.config.tag_list import read_tag_list
-
         key = dotted("tag_lists", section)
         tables = self.document.setdefault(section, {})
         try:

@@ -5,6 +5,7 @@ from difflib import get_close_matches
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
+from pydantic.fields import FieldInfo
 
 from edgectl.errors import InputError
 
@@ -12,6 +13,11 @@ Problem = tuple[str, str]  # A dotted key, and what is wrong there.
 Model = TypeVar("Model", bound=BaseModel)
 
 MOST_PROBLEMS_SHOWN = 100
+WRONG_TYPES = {
+    **dict.fromkeys(("model_type", "dict_type"), "a table"),
+    **dict.fromkeys(("tuple_type", "list_type"), "a list, in [ ]"),
+    "string_type": "text, in quotes",
+}
 
 
 class SettingError(Exception):
@@ -66,20 +72,30 @@ def validate(model: type[Model], data: object, prefix: str = "") -> Model:
 
 
 def keys_of(model: type[BaseModel]) -> list[str]:
-    return [field.alias or name for name, field in model.model_fields.items()]
+    return list(_fields(model))
+
+
+def _fields(model: type[BaseModel]) -> dict[str, FieldInfo]:
+    return {field.alias or name: field for name, field in model.model_fields.items()}
 
 
 def _worded(model: type[BaseModel], data: object, prefix: str, error: ValidationError) -> list[Problem]:
     # A value that fits no branch of a union fails once per branch: gather those under the one key.
-    reasons: dict[str, list[str]] = {}
-    found: dict[str, str] = {}
+    faults: dict[tuple[int | str, ...], list[Any]] = {}
     for detail in error.errors(include_url=False):
         path = _path_in(data, detail["loc"], missing=detail["type"] == "missing")
-        key = dotted(prefix, *path)
-        reasons.setdefault(key, []).append(_reason(model, path, detail))
-        if detail["type"] not in ("missing", "extra_forbidden") and not _is_secret(key, detail["input"]):
-            found[key] = _found(detail["input"])
-    return [(key, found.get(key, "") + ", or ".join(dict.fromkeys(texts))) for key, texts in reasons.items()]
+        faults.setdefault(tuple(path), []).append(detail)
+    return [_problem(model, prefix, list(path), details) for path, details in faults.items()]
+
+
+def _problem(model: type[BaseModel], prefix: str, path: list[int | str], details: list[Any]) -> Problem:
+    key, first = dotted(prefix, *path), details[0]
+    # A number that is out of range need not hear that it could have been text.
+    details = [one for one in details if one["type"].startswith(("greater_than", "less_than"))] or details
+    reasons = ", or ".join(dict.fromkeys(_reason(model, path, detail) for detail in details))
+    if first["type"] in ("missing", "extra_forbidden") or _is_secret(key, first["input"]):
+        return key, reasons
+    return key, _found(first["input"]) + reasons
 
 
 def _is_secret(key: str, value: object) -> bool:
@@ -108,15 +124,23 @@ def _path_in(data: Any, location: tuple[int | str, ...], *, missing: bool) -> li
 
 
 def _reason(model: type[BaseModel], path: list[int | str], detail: Any) -> str:
-    if detail["type"] == "missing":
-        return "is required"
-    if detail["type"] == "extra_forbidden":
-        known = [key for owner in _models_at(model, path[:-1]) for key in keys_of(owner)]
-        return f"unknown key; {suggestion(str(path[-1]), dict.fromkeys(known))}"
-    if detail["type"] in ("model_type", "dict_type"):
-        return "must be a table"
+    if detail["type"] == "missing" and isinstance(path[-1], int):
+        return "is missing: the list is too short"
+    if detail["type"] in ("missing", "extra_forbidden"):
+        fields = {
+            key: field for owner in _models_at(model, path[:-1]) for key, field in _fields(owner).items()
+        }
+        if detail["type"] == "extra_forbidden":
+            return f"unknown key; {suggestion(str(path[-1]), fields)}"
+        meaning = fields[str(path[-1])].description if path[-1] in fields else None
+        return f"is required. {' '.join(meaning.split())}" if meaning else "is required"
+    if detail["type"] in WRONG_TYPES:
+        return f"must be {WRONG_TYPES[detail['type']]}"
+    if detail["type"] in ("too_short", "too_long"):
+        side, key = ("least", "min_length") if detail["type"] == "too_short" else ("most", "max_length")
+        return f"must hold at {side} {detail['ctx'][key]}"
     text: str = detail["msg"].removeprefix("Value error, ").replace("Input should", "must")
-    text = text.partition(", unable to")[0].replace("a valid tuple", "a list").replace("a valid ", "a ")
+    text = text.partition(", unable to")[0].replace("a valid ", "a ")
     return text if text[:2].isupper() else text[:1].lower() + text[1:]
 
 
@@ -124,12 +148,7 @@ def _models_at(model: type[BaseModel], path: list[int | str]) -> list[type[BaseM
     """The models that may describe the table at `path`. Parts that are no field are names or positions."""
     models = [model]
     for part in path:
-        fields = [
-            field
-            for owner in models
-            for name, field in owner.model_fields.items()
-            if part == (field.alias or name)
-        ]
+        fields = [_fields(owner)[str(part)] for owner in models if part in _fields(owner)]
         models = [inner for field in fields for inner in _models_in(field.annotation)] or models
     return models
 

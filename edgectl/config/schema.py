@@ -6,26 +6,9 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
-from edgectl.config import tables
 from edgectl.config.kinds import shipped_kinds
+from edgectl.config.sections import NAMED, SINGLE
 from edgectl.core.block import Block
-from edgectl.telemetry.settings import DisplaySettings, MqttSettings
-from firmware_io.settings import DeviceSettings
-
-SINGLE: dict[str, type[BaseModel]] = {
-    "controller": tables.ControllerSettings,
-    "journal": tables.JournalSettings,
-    "mqtt": MqttSettings,
-    "display": DisplaySettings,
-    "tag_lists": tables.TagListSettings,
-}
-NAMED: dict[str, type[BaseModel]] = {
-    "devices": DeviceSettings,
-    "inputs": tables.InputSettings,
-    "outputs": tables.OutputSettings,
-    "interlocks": tables.InterlockSettings,
-    "alarms": tables.AlarmSettings,
-}
 
 
 def shipped_blocks() -> dict[str, type[Block]]:

@@ -1,9 +1,14 @@
 """The bytes that a controller is built from."""
 
 import errno
+from copy import deepcopy
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
+
+from edgectl.config.problems import ConfigError
+from edgectl.config.toml import checksum, parse_toml
 
 LARGEST_FILE_BYTES = 256 * 2**20
 
@@ -21,6 +26,17 @@ class ConfigSource:
     overrides: dict[str, Any] = field(default_factory=dict)  # By dotted key; None deletes.
     file_name: str = "the config"
 
+    @cached_property
+    def checksum(self) -> int:
+        return checksum(self.text)
+
+    def document(self) -> dict[str, Any]:
+        """The text's tables, with the overrides in place."""
+        document = parse_toml(self.text, self.file_name)
+        for key, value in self.overrides.items():
+            _override(document, key, value)
+        return document
+
     def read(self, path: str) -> bytes:
         if path not in self.files:
             if self.folder is None or "\0" in path:
@@ -32,3 +48,17 @@ class ConfigSource:
                 raise OSError(errno.EINVAL, "it is not a regular file")
             self.files[path] = file.read_bytes()
         return self.files[path]
+
+
+def _override(document: dict[str, Any], key: str, value: Any) -> None:
+    *parents, last = key.split(".")
+    table: Any = document
+    try:
+        for part in parents:
+            table = table[int(part)] if isinstance(table, list) else table.setdefault(part, {})
+        if value is None:
+            table.pop(last, None)
+        else:
+            table[int(last) if isinstance(table, list) else last] = deepcopy(value)
+    except (AttributeError, IndexError, TypeError, ValueError):
+        raise ConfigError([(key, "cannot be overridden: the config has no such place")]) from None

@@ -10,8 +10,8 @@ from typing import Any
 from pydantic import BaseModel
 
 from edgectl.config.cells import Cells
-from edgectl.config.load import MOST_TABLES
 from edgectl.config.problems import MOST_PROBLEMS_SHOWN, ConfigError, Problem, suggestion, validate
+from edgectl.config.sections import MOST_TABLES
 from edgectl.encoding import detect_encoding
 from edgectl.errors import InputError
 

@@ -1,13 +1,23 @@
 """TOML files, with errors that name the file and line."""
 
 import json
+import re
 import tomllib
+import zlib
 from pathlib import Path
 from typing import Any
 
 from edgectl.errors import InputError
 
 LARGEST_FILE_BYTES = 16 * 2**20
+# What a line that TOML refuses may look like, and the cure. The first that fits is given.
+USUAL_SLIPS = {
+    r"[\u00a0\u200b\u3000]": "it holds an unusual space, as pasted text may: type the line again",
+    r"[“”„‘’]": 'use plain quotes, as in "text"',
+    r"=\s*-?\d+,\d": "use a decimal point",
+    r"=\s*(True|False|TRUE|FALSE)\b": "write true and false in lower case",
+    r"=\s*(?!true\b|false\b)([^\W\d]|[\d.]+ ?(us|ms|s|min|h|d)\b)": "text and durations go in quotes",
+}
 
 
 def read_text(path: Path) -> str:
@@ -29,7 +39,23 @@ def parse_toml(text: str, file_name: str) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{file_name} is not valid TOML: {error}") from None
+        raise InputError(f"{file_name} is not valid TOML: {error}{_the_line(text, error)}") from None
+
+
+def _the_line(text: str, error: Exception) -> str:
+    """The line that an error names, and its likely cure."""
+    place = re.search(r"at line (\d+)", str(error))
+    line = text.split("\n")[int(place[1]) - 1].strip(" \t\r")[:200] if place else ""
+    if not line or "pass" in line.lower() or "@" in line:  # It may hold a secret, and errors go to logs.
+        return ""
+    cures = [cure for slip, cure in USUAL_SLIPS.items() if re.search(slip, line.partition("#")[0])]
+    shown = "".join(one if one.isprintable() else ascii(one)[1:-1] for one in line)
+    return "".join(f"\n  {part}" for part in (shown, *cures[:1]))
+
+
+def checksum(text: str) -> int:
+    """Enough to tell that a file has been edited since it was loaded."""
+    return zlib.crc32(text.encode(errors="replace"))
 
 
 def read_toml(path: Path) -> dict[str, Any]:

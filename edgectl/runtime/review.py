@@ -4,8 +4,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from edgectl.config.load import MOST_TABLES
 from edgectl.config.problems import ConfigError
+from edgectl.config.sections import MOST_TABLES
 from edgectl.errors import InputError
 from edgectl.runtime.prepared import prepare
 from edgectl.runtime.state_file import abandoned_outputs, read_state

@@ -30,7 +30,7 @@ def check(tmp_path, content, *options):
         ('device = "rio"', 'device = "roi"', "inputs.level.device", "rio"),
         ('kind = "setting"', 'kind = "seting"', "blocks.wanted.kind", "did you mean 'setting'"),
         ('source = "wanted"', 'source = "wantd"', "outputs.valve.source", "did you mean 'wanted'"),
-        ("safe = 5\n", "", "outputs.valve.safe", "required"),
+        ("safe = 5\n", "", "outputs.valve.safe", "required. Its value after a trip"),
         ("safe = 5", "safe = nan", "outputs.valve.safe", "nan"),
         ("safe = 5", "safe = true", "outputs.valve.safe", "true"),
         ("safe = 5", "safe = -5", "outputs.valve.safe", "does not fit the register"),
@@ -39,6 +39,9 @@ def check(tmp_path, content, *options):
         ("[inputs.remote]", "[inputs.time]", "inputs.time", "reserved"),
         ("[inputs.remote]", "[inputs.valve]", "outputs.valve", "already has this name"),
         ("level > 80", "__import__('os')", "interlocks.high_level.when", "__import__"),
+        ('["valve"]', '"valve"', "interlocks.high_level.outputs", "must be a list, in [ ]"),
+        ('["valve"]', "[]", "interlocks.high_level.outputs", "must hold at least 1"),
+        ("[10, 90]", "[10]", "outputs.valve.limits.1", "too short"),
         ('["valve"]', '["vlave"]', "interlocks.high_level.outputs", "did you mean 'valve'"),
     ],
 )
@@ -48,6 +51,28 @@ def test_each_error_names_its_key_and_the_way_out(tmp_path, old, new, key, words
     errors = {error["key"]: error["message"] for error in json.loads(result.stdout)["errors"]}
     assert result.exit_code == 2
     assert words.lower() in errors[key].lower()
+
+
+@pytest.mark.parametrize(
+    ("line", "cure"),
+    [
+        ("value = 60,5", "decimal point"),
+        ("value = sixty", "in quotes"),
+        ("value = 60s", "in quotes"),
+        ("value = True", "lower case"),
+        ("value = “60”", "plain quotes"),
+        ("value =\u00a060", "unusual space"),
+    ],
+)
+def test_a_line_that_is_not_toml_is_shown_with_its_cure(tmp_path, line, cure):
+    said = check(tmp_path, GOOD.replace("value = 60", line).replace("\n", "\r\n")).stderr.splitlines()
+    assert said[1].strip() == line.replace("\u00a0", r"\xa0")
+    assert cure in said[2]
+
+
+def test_a_number_out_of_range_is_told_only_that(tmp_path):
+    loop = '[blocks.loop]\nkind = "pid"\npv = "level"\nsetpoint = 1\naction = "direct"\ngain = -4'
+    assert check(tmp_path, GOOD + loop).stderr.endswith("found -4; must be greater than 0\n")
 
 
 def test_errors_of_every_kind_come_together(tmp_path):
@@ -72,11 +97,9 @@ def test_a_loop_of_blocks_is_named(tmp_path):
 @pytest.mark.parametrize("secret", ['password = "hunter22"', 'url = "mqtt://me:hunter22@127.0.0.1"'])
 def test_a_secret_in_the_file_is_refused_and_not_echoed(tmp_path, secret):
     result = check(tmp_path, f"{GOOD}[mqtt]\n{secret}\n")
-    assert (result.exit_code, "password_file" in result.stderr, "hunter22" in result.stderr) == (
-        2,
-        True,
-        False,
-    )
+    assert result.exit_code == 2
+    assert "password_file" in result.stderr and "hunter22" not in result.stderr
+    assert "hunter22" not in check(tmp_path, f"{GOOD}[mqtt]\n{secret[:-1]}\n").stderr
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
