@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from edgectl.cli.journal_options import refuse_overwriting, report_damage, span_options
-from edgectl.cli.options import controller_arguments, state_folder
+from edgectl.cli.options import DURATION, controller_arguments, state_folder
 from edgectl.errors import InputError
 
 
@@ -21,7 +21,7 @@ from edgectl.errors import InputError
 )
 @span_options
 @click.option("--signals", metavar="A,B", help="Only these, in this order. * matches any part of a name.")
-@click.option("--every", metavar="PERIOD", help="Only the first cycle of each period, such as 10s.")
+@click.option("--every", "every_s", type=DURATION, help="Only the first cycle of each period, such as 10s.")
 @click.option("--good-only", is_flag=True, help="Leave substituted values empty too.")
 @click.option("--events", is_flag=True, help="Alarms, mode changes, commands and phases in place of signals.")
 @click.option("--bom", is_flag=True, help="Mark the file as UTF-8, which Excel needs to show Chinese text.")
@@ -32,7 +32,7 @@ def command(
     start: str | None,
     end: str | None,
     signals: str | None,
-    every: str | None,
+    every_s: float | None,
     good_only: bool,
     events: bool,
     bom: bool,
@@ -42,14 +42,11 @@ def command(
     from edgectl.journal.reader import Reader
     from edgectl.journal.times import parse_span
     from edgectl.saving import replacing
-    from firmware_io.schema import parse_duration
 
-    if events and (signals or every or good_only):
+    if events and (signals or every_s or good_only):
         raise InputError("--signals, --every and --good-only do not go with --events")
-    try:
-        every_s = parse_duration(every) if every else 0.0
-    except ValueError as error:
-        raise InputError(f"--every {every!r} {error}") from None
+    if output.suffix.lower() in (".xlsx", ".xls"):
+        raise InputError(f"the table is CSV, which a spreadsheet opens only as {output.with_suffix('.csv')}")
     span = parse_span(start, end)
     patterns = (signals or "").replace(",", " ").split()
     reader = Reader(state_folder(config_path, state_dir))
@@ -62,6 +59,6 @@ def command(
         if events:
             count = export_events(reader, file, span)
         else:
-            count = export_signals(reader, file, span, patterns, every_s, good_only)
+            count = export_signals(reader, file, span, patterns, every_s or 0.0, good_only)
     click.echo(f"Wrote {count:,} {'events' if events else 'rows'} to {output}", err=True)
     report_damage(reader)

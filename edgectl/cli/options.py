@@ -1,6 +1,7 @@
 """Arguments that several commands share."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -8,9 +9,28 @@ import click
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-config_argument = click.argument(
-    "config_path", metavar="CONFIG", type=click.Path(dir_okay=False, path_type=Path)
-)
+SERVICE_CONFIGS = Path("/etc/edgectl")
+SERVICE_STATES = Path("/var/lib/edgectl")
+
+
+class Duration(click.ParamType):
+    """Seconds, from a text such as 30s."""
+
+    name = "duration"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        from firmware_io.schema import parse_duration
+
+        try:
+            return parse_duration(value)
+        except ValueError as error:
+            self.fail(f"{value!r} {error}")
+
+
+DURATION = Duration()
+FILE = click.Path(dir_okay=False, path_type=Path)
+
+config_argument = click.argument("config_path", metavar="CONFIG", type=FILE)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
 
@@ -20,9 +40,18 @@ def state_folder(config_path: Path, override: Path | None = None) -> Path:
         return override
     # Only the folder is resolved: /etc/edgectl/NAME.toml may be a link into a repository.
     folder = config_path.absolute().parent.resolve()
-    if folder == Path("/etc/edgectl").resolve():
-        return Path("/var/lib/edgectl") / config_path.stem
+    if folder == SERVICE_CONFIGS.resolve():
+        return SERVICE_STATES / config_path.stem
     return folder / f"{config_path.stem}.state"
+
+
+def service_hint(config_path: Path) -> str:
+    """For someone who names a working copy, or just the name, of a controller that runs as a service."""
+    installed = SERVICE_CONFIGS / f"{config_path.stem}.toml"
+    with suppress(OSError):  # Only the service's group may look there.
+        if installed.exists() and state_folder(installed) != state_folder(config_path):
+            return f"; for the service, give {installed}"
+    return ""
 
 
 def controller_arguments(function: Function) -> Function:

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from edgectl.cli.options import json_option, print_json
+from edgectl.cli.options import DURATION, json_option, print_json
+from edgectl.cli.table import aligned
 from edgectl.errors import EdgectlError, InputError
 
 if TYPE_CHECKING:
@@ -21,9 +22,16 @@ if TYPE_CHECKING:
 @click.option("--connect-delay", help="How long to wait after connecting.")
 @click.option("--transaction-id", help="strict, swapped or ignore.")
 @click.option("--request", help=r"What to send to a line instrument, such as 'SI\r\n'.")
-@click.option("--duration", default="3s", show_default=True, help="How long to listen to a line instrument.")
+@click.option(
+    "--duration",
+    "duration_s",
+    type=DURATION,
+    default="3s",
+    show_default=True,
+    help="How long to listen to a line instrument.",
+)
 @json_option
-def command(url: str, register: str | None, duration: str, as_json: bool, **keys: Any) -> None:
+def command(url: str, register: str | None, duration_s: float, as_json: bool, **keys: Any) -> None:
     """Show one register in every type and byte order. Nothing is written.
 
     \b
@@ -41,7 +49,7 @@ def command(url: str, register: str | None, duration: str, as_json: bool, **keys
         )
     try:
         if register is None:
-            _show_lines(settings, duration, as_json)
+            _show_lines(settings, duration_s, as_json)
         else:
             _show_register(settings, register, as_json)
     except ProbeError as error:
@@ -89,28 +97,21 @@ def _show_register(settings: "DeviceSettings", register: str, as_json: bool) -> 
     if not first.is_bit:
         rows = [["", *values["int16"]]]
         rows += [[name, *(_number(name, one) for one in orders.values())] for name, orders in values.items()]
-        widths = [max(len(cell) for cell in column) for column in zip(*rows, strict=True)]
-        for name, *cells in rows:
-            click.echo("  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]))
+        click.echo("\n".join(aligned(rows, right=range(1, len(rows[0])))))
 
 
 def _number(data_type: str, value: float) -> str:
     return format(value, {"float32": ".7g", "float64": ".12g"}.get(data_type, "d"))
 
 
-def _show_lines(settings: "DeviceSettings", duration: str, as_json: bool) -> None:
+def _show_lines(settings: "DeviceSettings", duration_s: float, as_json: bool) -> None:
     from firmware_io.probe import listen
-    from firmware_io.schema import parse_duration
 
-    try:
-        duration_s = parse_duration(duration)
-    except ValueError as error:
-        raise InputError(f"--duration {error}") from None
     text = listen(settings, min(duration_s, 86400)).decode("latin-1")
     lines = re.findall(r"[^\r\n\x03]*[\r\n\x03]+|[^\r\n\x03]+", text)
     if not lines:
         raise EdgectlError(
-            f"nothing came in {duration}; check the cable, or ask the instrument with --request"
+            f"nothing came in {duration_s:g} s; check the cable, or ask the instrument with --request"
         )
     if as_json:
         print_json({"lines": lines})

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 import click
 
 from edgectl.cli.journal_options import refuse_overwriting, report_damage, span_options
-from edgectl.cli.options import controller_arguments, json_option, print_json, state_folder
+from edgectl.cli.options import FILE, controller_arguments, json_option, print_json, state_folder
+from edgectl.cli.table import aligned
 from edgectl.errors import EdgectlError, InputError
 
 if TYPE_CHECKING:
     from edgectl.journal.compare import Comparison
     from edgectl.journal.replay import Replay
 
-FILE = click.Path(dir_okay=False, path_type=Path)
 SHOWN_ROWS = 30
 
 
@@ -95,17 +95,19 @@ def _print_text(replay: "Replay", comparison: "Comparison") -> None:
         return
     click.echo(f"First difference: {comparison.first}")
     if replay.other:
-        departures = sorted(comparison.departures.items(), key=lambda item: not item[0].endswith("(written)"))
-        width = max(len(name) for name, _ in departures)
-        click.echo(f"\n{'Signal':{width}}  {'Cycles that differ':>18}  {'Mean size':>10}  {'Largest':>10}")
-        for name, one in departures[:SHOWN_ROWS]:
-            share = f"{one.cycles:,} ({one.cycles / comparison.cycles:.0%})"
-            click.echo(f"{name:{width}}  {share:>18}  {one.mean:10.4g}  {one.largest:10.4g}")
-        if len(departures) > SHOWN_ROWS:
-            click.echo(f"and {len(departures) - SHOWN_ROWS} more: see --json")
-        click.echo(
-            "\nThe readings are the recorded ones: the plant does not answer to the other config's moves."
-        )
+        _print_departures(comparison)
+
+
+def _print_departures(comparison: "Comparison") -> None:
+    departures = sorted(comparison.departures.items(), key=lambda item: not item[0].endswith("(written)"))
+    rows = [["Signal", "Cycles that differ", "Mean size", "Largest"]]
+    for name, one in departures[:SHOWN_ROWS]:
+        share = f"{one.cycles:,} ({one.cycles / comparison.cycles:.0%})"
+        rows.append([name, share, f"{one.mean:.4g}", f"{one.largest:.4g}"])
+    click.echo("\n".join(["", *aligned(rows, right=(1, 2, 3))]))
+    if len(departures) > SHOWN_ROWS:
+        click.echo(f"and {len(departures) - SHOWN_ROWS} more: see --json")
+    click.echo("\nThe readings are the recorded ones: the plant does not answer to the other config's moves.")
 
 
 def _judge(replay: "Replay", comparison: "Comparison") -> None:

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from edgectl.cli.options import controller_arguments, json_option, print_json, state_folder
+from edgectl.cli.options import controller_arguments, json_option, print_json, service_hint, state_folder
 from edgectl.errors import InputError
 
 
@@ -20,10 +20,11 @@ def command(config_path: Path, state_dir: Path | None, as_json: bool) -> None:
     folder = state_folder(config_path, state_dir)
     report = write_safe(folder)
     if report is None:
+        hint = service_hint(config_path)
         if not config_path.exists():
-            raise InputError(f"there is no {config_path}, and no state in {folder}")
+            raise InputError(f"there is no {config_path}, and no state in {folder}{hint}")
         refuse_if_running(config_path)
-        click.echo(f"nothing is armed: no controller has run from {folder}", err=as_json)
+        click.echo(f"nothing is armed: no controller has run from {folder}{hint}", err=as_json)
         report = SafeReport()
     if as_json:
         print_json(report)

@@ -5,7 +5,8 @@ from typing import Any
 import click
 
 from edgectl.cli.options import controller_arguments, json_option, print_json
-from edgectl.cli.talk import ask
+from edgectl.cli.table import aligned
+from edgectl.cli.talk import ask, note_edits
 from edgectl.errors import EdgectlError
 
 
@@ -24,6 +25,7 @@ def command(config_path: Path, state_dir: Path | None, with_signals: bool, as_js
         print_json(status)
     else:
         click.echo("\n".join(_lines(status)))
+    note_edits(config_path, state_dir)
 
 
 def _lines(status: dict[str, Any]) -> Iterator[str]:
@@ -40,9 +42,7 @@ def _lines(status: dict[str, Any]) -> Iterator[str]:
 def _table(title: str, rows: list[list[str]]) -> Iterator[str]:
     if rows:
         yield "\n" + click.style(title, bold=True)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        yield "  " + "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+    yield from (f"  {line}" for line in aligned(rows))
 
 
 def _number(value: float | None) -> str:

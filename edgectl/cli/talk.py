@@ -1,11 +1,12 @@
-"""What the commands that change something in a running daemon share."""
+"""What the commands that talk to a running daemon share."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import click
 
-from edgectl.cli.options import print_json, state_folder
+from edgectl.cli.options import print_json, service_hint, state_folder
 from edgectl.errors import EdgectlError, InputError
 
 
@@ -14,10 +15,22 @@ def ask(config_path: Path, state_dir: Path | None, message: dict[str, Any]) -> d
 
     try:
         return request(state_folder(config_path, state_dir), message)
-    except NotRunningError:
+    except NotRunningError as error:
         if not config_path.exists():
-            raise InputError(f"there is no {config_path}") from None
-        raise
+            raise InputError(f"there is no {config_path}{service_hint(config_path)}") from None
+        raise NotRunningError(f"{error}{service_hint(config_path)}") from None
+
+
+def note_edits(config_path: Path, state_dir: Path | None) -> None:
+    """Someone who has edited the file would take the daemon's answers for the effect of that."""
+    from edgectl.config.toml import checksum, read_text
+
+    with suppress(EdgectlError):
+        loaded = ask(config_path, state_dir, {"verb": "source"}).get("checksum")
+        if loaded not in (None, checksum(read_text(config_path))):
+            click.echo(
+                f"note: {config_path} has changed, and takes effect at the next reload or start", err=True
+            )
 
 
 def report(
@@ -29,12 +42,3 @@ def report(
         raise refusal(f"refused: {answer['error']}")
     if not as_json:
         click.echo(done)
-
-
-def seconds(option: str, text: str) -> float:
-    from firmware_io.schema import parse_duration
-
-    try:
-        return parse_duration(text)
-    except ValueError as error:
-        raise InputError(f"{option} {text!r} {error}") from None
