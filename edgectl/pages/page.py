@@ -126,9 +126,9 @@ class Page:
         )
 
     def records(self, rows: Iterable[Mapping[str, object]], caption: str = "") -> None:
-        """A table whose rows give each cell under its column's name."""
-        body = list(rows)
-        self.table(list(body[0]) if body else [], [list(row.values()) for row in body], caption)
+        """A table whose rows give each cell under its column's name. With no rows there is none."""
+        if body := list(rows):
+            self.table(list(body[0]), [list(row.values()) for row in body], caption)
 
     @contextmanager
     def figure(

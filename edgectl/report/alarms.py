@@ -1,9 +1,9 @@
 """Alarm load, against the guide values of ISA-18.2."""
 
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from math import ceil, nan
+from math import ceil, inf
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from edgectl.report.tallies import TREND_BINS, TimeAxis, ratio
 
 PERIOD_S = 600.0
 ACCEPTABLE_PER_PERIOD = 1.0
+LEAST_FOR_A_RATE_S = 3600.0  # Two alarms in a short trial are no overload.
 FLOOD_PER_PERIOD = 10
 CHATTER_COUNT, CHATTER_WITHIN_S = 3, 60.0
 STALE_S = 86400.0
@@ -36,6 +37,7 @@ class Record:
     answered: int = 0
     waited_s: float = 0.0
     since_s: float | None = None
+    counts_from_s: float = -inf
     unanswered_since_s: float | None = None
     recent_s: deque[float] = field(default_factory=lambda: deque(maxlen=CHATTER_COUNT))
 
@@ -57,11 +59,20 @@ class Record:
             self.unanswered_since_s = self.unanswered_since_s if state == "cleared" else None
             self.end(time_s)
 
+    def carried_over(self, from_s: float) -> "Record":
+        """The record for a span that begins with this alarm standing."""
+        return Record(self.priority, self.message, since_s=self.since_s, counts_from_s=from_s)
+
     def end(self, time_s: float) -> None:
         if self.since_s is not None:
-            self.standing_s += max(0.0, time_s - self.since_s)
+            self.standing_s += max(0.0, time_s - max(self.since_s, self.counts_from_s))
             self.longest_s = max(self.longest_s, time_s - self.since_s)
             self.since_s = None
+
+    def figures(self) -> Figures:
+        plain = ("priority", "count", "chattering", "shelved", "standing_s", "longest_s", "message")
+        waited_s = ratio(self.waited_s, self.answered)
+        return {**{key: getattr(self, key) for key in plain}, "mean_time_to_acknowledge_s": waited_s}
 
 
 class Alarms(Section):
@@ -71,22 +82,31 @@ class Alarms(Section):
         super().__init__(axis)
         self.records: dict[str, Record] = {}
         self.periods: Counter[int] = Counter()
-        self.recorded_s = self.end_s = 0.0
+        self.recorded_s = self.start_s = self.end_s = 0.0
+        self.first_run = 0
 
     def add(self, stretch: Stretch) -> None:
+        if not self.recorded_s:
+            self.first_run, self.start_s = stretch.setup.run, float(stretch.chunks[0].time_s[0])
         self.recorded_s += stretch.duration_s
         self.end_s = float(stretch.chunks[-1].time_s[-1])
 
-    def add_event(self, event: StoredEvent) -> None:
-        if event.kind != "alarm":
-            return
-        if event.name not in self.records:
-            self.records[event.name] = Record(event.priority)
-        record = self.records[event.name]
-        record.take(event.state, event.time_s)
-        if event.state == "active":
-            record.message, record.priority = event.message, event.priority
-            self.periods[int(event.wall_s // PERIOD_S)] += 1
+    def add_earlier(self, events: Iterable[StoredEvent]) -> None:
+        """Of what came before the span, only the alarms that still stand count."""
+        self.add_events(events)
+        self.periods.clear()
+        standing = {name: one for name, one in self.records.items() if one.since_s is not None}
+        self.records = {name: one.carried_over(self.start_s) for name, one in standing.items()}
+
+    def add_events(self, events: Iterable[StoredEvent]) -> None:
+        for event in (event for event in events if event.kind == "alarm"):
+            if event.name not in self.records:
+                self.records[event.name] = Record(event.priority)
+            record = self.records[event.name]
+            record.take(event.state, event.time_s)
+            if event.state == "active":
+                record.message, record.priority = event.message, event.priority
+                self.periods[int(event.wall_s // PERIOD_S)] += 1
 
     def figures(self) -> Figures:
         records = sorted(self.records.items(), key=lambda item: -item[1].count)
@@ -103,13 +123,14 @@ class Alarms(Section):
                 priority: ratio(sum(one.count for _, one in records if one.priority == priority), total)
                 for priority in ("low", "medium", "high")
             },
-            "by_name": {name: _figures_of(record) for name, record in records if record.count},
+            "by_name": {name: one.figures() for name, one in records if one.count or one.standing_s},
         }
 
     def findings(self, figures: Figures) -> Iterator[Finding]:
         mean, most = figures["per_10_min"], figures["most_in_10_min"]
         rate = f"{mean:.3g} in 10 minutes on average, and {most:,} at worst."
-        if mean > ACCEPTABLE_PER_PERIOD or figures["flooded"] >= 0.01:
+        too_many = mean > ACCEPTABLE_PER_PERIOD and self.recorded_s >= LEAST_FOR_A_RATE_S
+        if too_many or figures["flooded"] >= 0.01:
             yield Finding("warn", "There are more alarms than an operator can handle:", rate)
         alarms = figures["by_name"].items()
         if names := [name for name, alarm in alarms if alarm["chattering"]]:
@@ -120,52 +141,27 @@ class Alarms(Section):
             yield Finding("warn", f"Alarms stood for over a day: {listed(names)}.")
 
     def draw(self, page: Page, figures: Figures) -> None:
-        if not figures["count"]:
+        if figures["count"]:
+            self._draw_rates(page, figures)
+            self._draw_load(page)
+        else:
             page.text("No alarm was raised.")
-            return
+        page.records(
+            (_row(*item) for item in list(figures["by_name"].items())[:LISTED_ALARMS]),
+            "The most frequent alarms. Chattering counts those that were the third within a minute.",
+        )
+
+    def _draw_rates(self, page: Page, figures: Figures) -> None:
+        mean, most, flooded = (figures[key] for key in ("per_10_min", "most_in_10_min", "flooded"))
+        priorities = " / ".join(f"{100 * share:.0f}" for share in figures["priorities"].values())
         page.facts(
             {
                 "Alarms": figures["count"],
-                "Per 10 min (aim: 1)": flagged(
-                    round(figures["per_10_min"], 3), figures["per_10_min"] > ACCEPTABLE_PER_PERIOD
-                ),
-                "Most in 10 min (aim: 10)": flagged(
-                    figures["most_in_10_min"], figures["most_in_10_min"] > FLOOD_PER_PERIOD
-                ),
-                "Time in flood (aim: 1 %)": flagged(percent(figures["flooded"]), figures["flooded"] >= 0.01),
-                "Low / medium / high (aim: 80 / 15 / 5 %)": " / ".join(
-                    f"{100 * share:.0f}" for share in figures["priorities"].values()
-                ),
+                "Per 10 min (aim: 1)": flagged(round(mean, 3), mean > ACCEPTABLE_PER_PERIOD),
+                "Most in 10 min (aim: 10)": flagged(most, most > FLOOD_PER_PERIOD),
+                "Time in flood (aim: 1 %)": flagged(percent(flooded), flooded >= 0.01),
+                "Low / medium / high (aim: 80 / 15 / 5 %)": priorities,
             }
-        )
-        self._draw_load(page)
-        rows = [
-            [
-                *(
-                    name,
-                    alarm["priority"],
-                    alarm["count"],
-                    flagged(alarm["chattering"], alarm["chattering"] > 0),
-                ),
-                *(duration(alarm[key]) for key in ("standing_s", "longest_s", "mean_time_to_acknowledge_s")),
-                alarm["message"],
-            ]
-            for name, alarm in list(figures["by_name"].items())[:LISTED_ALARMS]
-        ]
-        header = [
-            "Alarm",
-            "Priority",
-            "Count",
-            "Chattering",
-            "Stood for",
-            "Longest",
-            "To acknowledge",
-            "Last message",
-        ]
-        page.table(
-            header,
-            rows,
-            "The most frequent alarms. Chattering counts those that were the third within a minute.",
         )
 
     def _draw_load(self, page: Page) -> None:
@@ -186,7 +182,14 @@ class Alarms(Section):
             axes.set(xlim=(edges[0], edges[-1]), ylim=(0, 1.1 * max(FLOOD_PER_PERIOD, peaks.max())))
 
 
-def _figures_of(record: Record) -> Figures:
-    plain = ("priority", "count", "chattering", "shelved", "standing_s", "longest_s", "message")
-    waited_s = record.waited_s / record.answered if record.answered else nan
-    return {**{key: getattr(record, key) for key in plain}, "mean_time_to_acknowledge_s": waited_s}
+def _row(name: str, alarm: Figures) -> Figures:
+    return {
+        "Alarm": name,
+        "Priority": alarm["priority"],
+        "Count": alarm["count"],
+        "Chattering": flagged(alarm["chattering"], alarm["chattering"] > 0),
+        "Stood for": duration(alarm["standing_s"]),
+        "Longest": duration(alarm["longest_s"]),
+        "To acknowledge": duration(alarm["mean_time_to_acknowledge_s"]),
+        "Last message": alarm["message"],
+    }

@@ -70,9 +70,8 @@ class Batch:
     def __init__(self, series: BatchSeries, first: int) -> None:
         self.number = int(series.number[first])
         self.start_s = float(series.stretch.wall_s[first])
-        self.whole = bool(
-            series.age_s[first] == 0
-        )  # Its start is in the report, and nothing since is missing.
+        # Its start is in the report, and nothing since is missing.
+        self.whole = bool(series.age_s[first] == 0)
         self.outcome = "unfinished"
         self.age_s = float(series.age_s[first])
         self.held_s = 0.0

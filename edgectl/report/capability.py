@@ -176,6 +176,8 @@ class Capability(Section):
                     f"Cpk is {study['cpk']:.2f}, and {percent(study['outside'])} of the samples lie outside."
                 )
                 yield Finding(level, f"{name} {verdict}.", detail)
+            elif study["sd"] == 0:
+                yield Finding("warn", f"{name} has no Cpk.", "Its reading never moved: look at the sensor.")
         for block in sorted(self.formulas):
             detail = "Its input is a formula, which the journal does not hold: make that a formula block."
             yield Finding("info", f"{block} has no capability figures.", detail)

@@ -44,18 +44,8 @@ class Coverage(Section):
         self.configs[-1]["missed_cycles"] += stretch.missed_cycles
 
     def figures(self) -> Figures:
-        keys = (
-            "name",
-            "label",
-            "from_s",
-            "to_s",
-            "recorded_s",
-            "cycles",
-            "missed_cycles",
-            "runs",
-            "reloads",
-            "gaps",
-        )
+        keys = ["name", "label", "from_s", "to_s", "recorded_s"]
+        keys += ["cycles", "missed_cycles", "runs", "reloads", "gaps"]
         return {**{key: getattr(self, key) for key in keys}, "latest_configs": list(self.configs)}
 
     def findings(self, figures: Figures) -> Iterator[Finding]:
@@ -72,19 +62,15 @@ class Coverage(Section):
             )
 
     def draw(self, page: Page, figures: Figures) -> None:
-        rows = [
-            [
-                show_time(one["from_s"]),
-                one["run"],
-                one["reason"],
-                duration(one["cycle_s"]),
-                one["cycles"],
-                one["missed_cycles"],
-            ]
-            for one in reversed(self.configs)
-        ]
-        page.table(
-            ["From (UTC)", "Run", "Began with", "Cycle", "Cycles", "Missed"],
-            rows,
-            "The latest starts and reloads.",
-        )
+        page.records(map(_row, reversed(self.configs)), "The latest starts and reloads.")
+
+
+def _row(config: Figures) -> Figures:
+    return {
+        "From (UTC)": show_time(config["from_s"]),
+        "Run": config["run"],
+        "Began with": config["reason"],
+        "Cycle": duration(config["cycle_s"]),
+        "Cycles": config["cycles"],
+        "Missed": config["missed_cycles"],
+    }

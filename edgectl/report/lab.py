@@ -1,7 +1,8 @@
 """Soft sensors against the lab results that were entered for them."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator
+from itertools import starmap
 
 import numpy as np
 
@@ -67,13 +68,11 @@ class SoftSensors(Section):
 
     def __init__(self, axis: TimeAxis) -> None:
         super().__init__(axis)
-        self.sensors: dict[str, SoftSensor] = {}
+        self.sensors: dict[str, SoftSensor] = defaultdict(lambda: SoftSensor(axis))
 
     def add(self, stretch: Stretch) -> None:
         for name, prediction in stretch.blocks_with("prediction"):
             if "lab" in prediction:
-                if name not in self.sensors:
-                    self.sensors[name] = SoftSensor(self.axis)
                 self.sensors[name].add(stretch, prediction)
 
     def figures(self) -> Figures:
@@ -91,18 +90,8 @@ class SoftSensors(Section):
                 )
 
     def draw(self, page: Page, figures: Figures) -> None:
-        page.table(
-            [
-                "Soft sensor",
-                "Unit",
-                "Lab results",
-                "Mean error",
-                "RMS",
-                "Largest",
-                "RMS of the last result",
-                "Bias now",
-            ],
-            [[name, *sensor.values()] for name, sensor in figures.items()],
+        page.records(
+            starmap(_row, figures.items()),
             "Error is what the soft sensor showed when the sample was taken, minus the lab's result. "
             "The rival is to go by the lab result before. Results refused as implausible are not counted.",
         )
@@ -110,3 +99,16 @@ class SoftSensors(Section):
         for place, name in enumerate(drawn[:MOST_CHARTS]):
             with page.folded(name, shown=place < 1):
                 self.sensors[name].draw(page)
+
+
+def _row(name: str, sensor: Figures) -> Figures:
+    return {
+        "Soft sensor": name,
+        "Unit": sensor["unit"],
+        "Lab results": sensor["results"],
+        "Mean error": sensor["mean_error"],
+        "RMS": sensor["rms_error"],
+        "Largest": sensor["largest_error"],
+        "RMS of the last result": sensor["rms_error_of_last_result"],
+        "Bias now": sensor["bias"],
+    }

@@ -1,6 +1,8 @@
 """Control loops: time in auto, error, saturation and oscillation."""
 
+from collections import defaultdict
 from collections.abc import Iterator
+from itertools import starmap
 from math import nan
 
 import numpy as np
@@ -130,7 +132,7 @@ class Loops(Section):
 
     def __init__(self, axis: TimeAxis) -> None:
         super().__init__(axis)
-        self.loops: dict[str, Loop] = {}
+        self.loops: dict[str, Loop] = defaultdict(lambda: Loop(axis))
 
     def add(self, stretch: Stretch) -> None:
         paths = Paths(stretch.description)
@@ -144,8 +146,6 @@ class Loops(Section):
             # Errors in one measurement must not be added to those in another.
             if name in self.loops and self.loops[name].signals["pv"] != signals["pv"]:
                 name = f"{block} ({signals['pv']})"
-            if name not in self.loops:
-                self.loops[name] = Loop(self.axis)
             self.loops[name].add(stretch, block, signals, paths)
 
     def figures(self) -> Figures:
@@ -169,21 +169,8 @@ class Loops(Section):
             yield Finding("warn", f"Saturated: {listed(names)}.", detail)
 
     def draw(self, page: Page, figures: Figures) -> None:
-        page.table(
-            [
-                "Loop",
-                "Unit",
-                "In auto",
-                "In control",
-                "Mean error",
-                "Mean |error|",
-                "RMS",
-                "Largest",
-                "Saturated",
-                "Oscillating",
-                "Period",
-            ],
-            [_row(name, loop) for name, loop in figures.items()],
+        page.records(
+            starmap(_row, figures.items()),
             "Error is pv minus setpoint, while the loop is in control: its valve is in auto and follows it, "
             "no phase has parked it and no selector has passed it over.",
         )
@@ -220,10 +207,17 @@ def _trouble(loop: Figures) -> float:
     return float(np.nansum([loop["oscillating"], loop["saturated"]]))
 
 
-def _row(name: str, loop: Figures) -> list[object]:
-    return [
-        *(name, loop["unit"], percent(loop["auto"]), percent(loop["in_control"])),
-        *(loop[key] for key in ("mean_error", "mean_absolute_error", "rms_error", "largest_error")),
-        *(flagged(percent(loop[key]), loop[key] >= NOTABLE_SHARE) for key in ("saturated", "oscillating")),
-        duration(loop["period_s"]),
-    ]
+def _row(name: str, loop: Figures) -> Figures:
+    return {
+        "Loop": name,
+        "Unit": loop["unit"],
+        "In auto": percent(loop["auto"]),
+        "In control": percent(loop["in_control"]),
+        "Mean error": loop["mean_error"],
+        "Mean |error|": loop["mean_absolute_error"],
+        "RMS": loop["rms_error"],
+        "Largest": loop["largest_error"],
+        "Saturated": flagged(percent(loop["saturated"]), loop["saturated"] >= NOTABLE_SHARE),
+        "Oscillating": flagged(percent(loop["oscillating"]), loop["oscillating"] >= NOTABLE_SHARE),
+        "Period": duration(loop["period_s"]),
+    }

@@ -1,7 +1,8 @@
 """The quality of the measurements: what the filters rejected, and which inputs were missing."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
+from itertools import starmap
 
 import numpy as np
 
@@ -70,12 +71,12 @@ class Filters(Section):
 
     def __init__(self, axis: TimeAxis) -> None:
         super().__init__(axis)
-        self.channels: dict[str, Channel] = {}
+        self.channels: dict[str, Channel] = defaultdict(Channel)
 
     def add(self, stretch: Stretch) -> None:
         for _, pairs in stretch.blocks_with("filter"):
             for cleaned, raw in pairs.items():
-                self.channels.setdefault(cleaned, Channel()).add(stretch, cleaned, raw)
+                self.channels[cleaned].add(stretch, cleaned, raw)
 
     def figures(self) -> Figures:
         return {name: channel.figures() for name, channel in self.channels.items()}
@@ -90,34 +91,25 @@ class Filters(Section):
             )
 
     def draw(self, page: Page, figures: Figures) -> None:
-        page.table(
-            [
-                "Signal",
-                "Unit",
-                "Rejections",
-                "Share of time",
-                "Longest",
-                "Mean size",
-                "Largest",
-                "Bridged",
-                "Lost",
-            ],
-            [
-                [
-                    *(
-                        name,
-                        one["unit"],
-                        one["rejections"],
-                        flagged(percent(one["rejected"]), one["rejected"] >= NOTABLE_SHARE),
-                    ),
-                    *(duration(one["longest_s"]), one["mean_size"], one["largest_size"]),
-                    *(percent(one["bridged"]), percent(one["lost"])),
-                ]
-                for name, one in figures.items()
-            ],
+        page.records(
+            starmap(_row, figures.items()),
             "Rejected: an estimate stood in for a reading that was not believed. Bridged: it stood in for a "
             "missing one. Lost: there was neither.",
         )
+
+
+def _row(name: str, channel: Figures) -> Figures:
+    return {
+        "Signal": name,
+        "Unit": channel["unit"],
+        "Rejections": channel["rejections"],
+        "Share of time": flagged(percent(channel["rejected"]), channel["rejected"] >= NOTABLE_SHARE),
+        "Longest": duration(channel["longest_s"]),
+        "Mean size": channel["mean_size"],
+        "Largest": channel["largest_size"],
+        "Bridged": percent(channel["bridged"]),
+        "Lost": percent(channel["lost"]),
+    }
 
 
 class Inputs(Section):

@@ -1,6 +1,8 @@
 """What edgectl proposed while it was not writing, against what the plant really did."""
 
+from collections import defaultdict
 from collections.abc import Iterator
+from itertools import starmap
 from math import nan, sqrt
 
 import numpy as np
@@ -35,12 +37,9 @@ class Comparison:
         self.agreeing_s += stretch.seconds(np.abs(differences) <= AGREEING_SHARE_OF_RANGE * (high - low))
         copied = np.abs(proposed - np.clip(stretch.previous(name), low, high)) <= 1e-9 * (high - low)
         self.copying_s += stretch.seconds(both & copied)
-        for moments, values in (
-            (self.proposed, proposed),
-            (self.actual, actual),
-            (self.differences, differences),
-        ):
-            moments.add(values[both])
+        self.proposed.add(proposed[both])
+        self.actual.add(actual[both])
+        self.differences.add(differences[both])
         self.proposed_trend.add(stretch, proposed)
         self.actual_trend.add(stretch, actual)
 
@@ -68,13 +67,11 @@ class Shadow(Section):
 
     def __init__(self, axis: TimeAxis) -> None:
         super().__init__(axis)
-        self.outputs: dict[str, Comparison] = {}
+        self.outputs: dict[str, Comparison] = defaultdict(lambda: Comparison(axis))
 
     def add(self, stretch: Stretch) -> None:
         for name in stretch.setup.outputs:
             if not stretch.mode(name).all():
-                if name not in self.outputs:
-                    self.outputs[name] = Comparison(self.axis)
                 self.outputs[name].add(stretch, name)
 
     def figures(self) -> Figures:
@@ -87,39 +84,15 @@ class Shadow(Section):
             yield Finding("info", "Proposals in shadow differ from the plant's moves", detail)
 
     def draw(self, page: Page, figures: Figures) -> None:
-        keys = ("mean_proposed", "mean_actual", "mean_absolute_difference", "largest_difference")
-        page.table(
-            [
-                "Output",
-                "Unit",
-                "In shadow",
-                "Compared",
-                "Mean proposed",
-                "Mean actual",
-                "Mean |difference|",
-                "Largest",
-                "Agreeing",
-                "Correlation",
-            ],
-            [
-                [
-                    *(name, output["unit"], duration(output["shadow_s"]), duration(output["compared_s"])),
-                    *(output[key] for key in keys),
-                    *(
-                        ("tracks", None)
-                        if output["only_tracks"]
-                        else (percent(output["agreeing"]), output["correlation"])
-                    ),
-                ]
-                for name, output in figures.items()
-            ],
+        page.records(
+            starmap(_row, figures.items()),
             f"Agreeing: within {percent(AGREEING_SHARE_OF_RANGE)} of the output's range. The plant never "
             "answered to the proposals, so this shows what edgectl would have done next, not the outcome.",
         )
         if tracking := [name for name, output in figures.items() if output["only_tracks"]]:
             page.note(
-                f"The proposals for {listed(tracking)} only repeat the valve's position, as a PID's do "
-                "so that it takes over without a bump. Their agreement is no evidence."
+                f"The proposals for {listed(tracking)} only repeat the valve's position, as those of a "
+                "parked loop do. Their agreement is no evidence."
             )
         drawn = [name for name, output in figures.items() if output["compared_s"] and name not in tracking]
         for place, name in enumerate(drawn[:MOST_CHARTS]):
@@ -129,3 +102,18 @@ class Shadow(Section):
                 self.outputs[name].proposed_trend.draw(axes, COLOURS[1], "proposed", alpha=0.55)
                 axes.set_ylabel(figures[name]["unit"])
                 legend(axes)
+
+
+def _row(name: str, output: Figures) -> Figures:
+    return {
+        "Output": name,
+        "Unit": output["unit"],
+        "In shadow": duration(output["shadow_s"]),
+        "Compared": duration(output["compared_s"]),
+        "Mean proposed": output["mean_proposed"],
+        "Mean actual": output["mean_actual"],
+        "Mean |difference|": output["mean_absolute_difference"],
+        "Largest": output["largest_difference"],
+        "Agreeing": "tracks" if output["only_tracks"] else percent(output["agreeing"]),
+        "Correlation": None if output["only_tracks"] else output["correlation"],
+    }

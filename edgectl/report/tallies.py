@@ -33,7 +33,9 @@ class Moments:
             total = values.sum()
         if not len(values):
             return
-        mean = float(total) / len(values)
+        low, high = float(values.min()), float(values.max())
+        # Rounding in the sum would give a frozen reading a spread, and so a huge Cpk.
+        mean = low if low == high else float(total) / len(values)
         deviations = values - mean
         shift = mean - self.mean if self.count else 0.0
         share = len(values) / (self.count + len(values))
@@ -41,7 +43,7 @@ class Moments:
         self.mean = self.mean + shift * share if self.count else mean
         self.count += len(values)
         self.total_size += float(np.abs(values).sum())
-        self.low, self.high = min(self.low, float(values.min())), max(self.high, float(values.max()))
+        self.low, self.high = min(self.low, low), max(self.high, high)
 
     @property
     def sd(self) -> float:

@@ -1,6 +1,8 @@
 """Outputs: their modes, trips, travel and time at a limit."""
 
+from collections import defaultdict
 from collections.abc import Iterator
+from itertools import starmap
 
 import numpy as np
 
@@ -58,11 +60,11 @@ class Valves(Section):
 
     def __init__(self, axis: TimeAxis) -> None:
         super().__init__(axis)
-        self.valves: dict[str, Valve] = {}
+        self.valves: dict[str, Valve] = defaultdict(Valve)
 
     def add(self, stretch: Stretch) -> None:
         for name in stretch.setup.outputs:
-            self.valves.setdefault(name, Valve()).add(stretch, name)
+            self.valves[name].add(stretch, name)
 
     def figures(self) -> Figures:
         return {name: valve.figures() for name, valve in self.valves.items()}
@@ -73,17 +75,19 @@ class Valves(Section):
             yield Finding("warn", "Outputs went to safe,", f"by a trip or a command: {listed(names)}.")
 
     def draw(self, page: Page, figures: Figures) -> None:
-        header = ["Output", "Auto", "Manual", "Shadow", "Safe", "Went safe", "Strokes/h", "Reversals/h"]
-        rows = [
-            [
-                *(name, *(percent(valve[mode]) for mode in ("auto", "manual", "shadow", "safe"))),
-                flagged(valve["times_safe"], valve["times_safe"] > 0),
-                *(valve["strokes_per_hour"], valve["reversals_per_hour"]),
-                *(percent(valve["at_low_limit"]), percent(valve["at_high_limit"])),
-            ]
-            for name, valve in figures.items()
-        ]
-        caption = (
-            "Travel, reversals and limits are of the time in auto. A stroke is travel from limit to limit."
+        page.records(
+            starmap(_row, figures.items()),
+            "Travel, reversals and limits are of the time in auto. A stroke is travel from limit to limit.",
         )
-        page.table([*header, "At low limit", "At high limit"], rows, caption)
+
+
+def _row(name: str, valve: Figures) -> Figures:
+    return {
+        "Output": name,
+        **{mode.capitalize(): percent(valve[mode]) for mode in ("auto", "manual", "shadow", "safe")},
+        "Went safe": flagged(valve["times_safe"], valve["times_safe"] > 0),
+        "Strokes/h": valve["strokes_per_hour"],
+        "Reversals/h": valve["reversals_per_hour"],
+        "At low limit": percent(valve["at_low_limit"]),
+        "At high limit": percent(valve["at_high_limit"]),
+    }

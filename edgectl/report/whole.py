@@ -23,6 +23,7 @@ from edgectl.report.tallies import TimeAxis
 from edgectl.report.valves import Valves
 
 URGENCY = ("fail", "warn", "pass", "info")
+EVENTS_AT_ONCE = 2000
 
 
 class Report:
@@ -40,8 +41,9 @@ class Report:
                     section.add(stretch)
         if not coverage.cycles:
             raise _nothing_there(reader)
-        for event in reader.events(from_s=span.from_s, to_s=span.to_s, at_once=2000):
-            alarms.add_event(event)
+        # Only in the same run: a restart may drop an alarm without an event.
+        alarms.add_earlier(reader.events((alarms.first_run, 0), to_s=span.from_s, at_once=EVENTS_AT_ONCE))
+        alarms.add_events(reader.events(from_s=span.from_s, to_s=span.to_s, at_once=EVENTS_AT_ONCE))
         self.figures = {section.key: section.figures() for section in self.sections}
         findings = [one for section in self.sections for one in section.findings(self.figures[section.key])]
         if reader.damaged:

@@ -31,6 +31,7 @@ PLANT = (
     + OUTPUT.format("sawn", 2, 'source = "saw"\nstart = "auto"')
     + OUTPUT.format("advised", 4, 'source = "saw"')
     + OUTPUT.format("tracked", 6, 'source = "idle_loop"')
+    + OUTPUT.format("parked", 10, 'source = "parked_loop"')
     + OUTPUT.format("guarded", 8, 'source = "lowest"\nstart = "auto"')
     + """
 [blocks.idle_loop]
@@ -40,6 +41,14 @@ setpoint = 29.0
 gain = 1.0
 integral_time = "20s"
 action = "reverse"
+
+[blocks.parked_loop]
+kind = "pid"
+pv = "level"
+setpoint = 29.0
+gain = 1.0
+action = "reverse"
+track_when = "true"
 
 [blocks.guard]
 kind = "pid"
@@ -102,7 +111,7 @@ def plant(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(scribe, "CHUNK_ROWS", 101)
         plant = Recording(tmp_path_factory.mktemp("report"), PLANT, models())
-        plant.registers |= {"advised": 50.0, "tracked": 20.0}
+        plant.registers |= {"advised": 50.0, "tracked": 20.0, "parked": 30.0}
         for cycle in range(1, CYCLES + 1):
             plant.readings = {
                 "level": 30 + 2 * sin(2 * pi * cycle / 25),
@@ -163,7 +172,8 @@ def test_shadow(figures):
     assert (advised["mean_absolute_difference"], advised["agreeing"]) == pytest.approx((30, 0))
     assert {name: one["only_tracks"] for name, one in figures["shadow"].items()} == {
         "advised": False,
-        "tracked": True,
+        "tracked": False,
+        "parked": True,
     }
 
 
@@ -203,6 +213,35 @@ def test_alarms(figures):
     assert (high["count"], high["chattering"], high["longest_s"]) == (CYCLES / 25, CYCLES / 25 - 2, 3)
     assert figures["alarms"]["per_10_min"] == pytest.approx(24, abs=1)
     assert figures["alarms"]["most_in_10_min"] in (24, 25)
+
+
+@pytest.fixture
+def stuck(tmp_path):
+    """Five days in which the level never moves, and its alarm stands."""
+    plant = Recording(tmp_path, TANK.replace('"1s"', '"10min"'))
+    plant.step(720, level=33.3)
+    return plant.close()
+
+
+def test_an_alarm_that_stands_from_before_the_span_is_found(stuck):
+    alarms = figures_of(stuck, "--from", "2027-01-19 08:00:00")["alarms"]
+    high = alarms["by_name"]["high"]
+    assert (alarms["count"], high["count"]) == (0, 0)
+    assert (high["standing_s"], high["longest_s"]) == pytest.approx((86400, 5 * 86400), abs=1200)
+
+
+def test_two_alarms_in_a_short_trial_are_no_overload(tmp_path):
+    plant = Recording(tmp_path)
+    for level in (34, 30, 34):
+        plant.step(40, level=level)
+    figures = figures_of(plant.close())
+    assert figures["alarms"]["count"] == 2
+    assert not any("more alarms" in finding["headline"] for finding in figures["findings"])
+
+
+def test_a_frozen_reading_is_not_capable(stuck):
+    [study] = figures_of(stuck, "--spec", "level=30:35")["capability"].values()
+    assert (study["sd"], study["cpk"], study["cpk_within_hours"]) == (0, None, None)
 
 
 def test_filter_and_missing_readings(figures):
