@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from edgectl.console.trends import Trends
 from tests.helpers import edgectl, eventually
 from tests.runtime.station import LEVEL, VALVE
 from tests.telemetry.broker import Listener
@@ -58,6 +59,8 @@ def test_an_operators_shift_in_chromium(running, mosquitto, program):
         assert page.evaluate("document.documentElement.scrollWidth") <= 1024
 
         page.goto(process.stdout.readline().split()[1])
+        expect(page.locator(".control:visible").first).to_be_visible()
+        page.get_by_text("All controllers").click()
         page.locator('.card[data-condition="live"]').click()
         page.locator(".list .row", has_text="wanted").get_by_text("Set").click()
         page.locator("input[name=value]").fill("70")
@@ -125,3 +128,12 @@ def test_a_short_password_is_refused(tmp_path):
     options = ["--broker", "mqtt://127.0.0.1:1", "--operator-password-file", str(tmp_path / "secret")]
     result = edgectl("console", *options)
     assert (result.exit_code, "at least 8" in result.stderr) == (2, True)
+
+
+def test_a_long_trend_keeps_a_spike_of_one_row():
+    trends = Trends(["level"])
+    for second in range(1000, 5000):
+        trends.add(second, {"level": {2000: 90, 3001: 2, 4000: None}.get(second, 30)}, live=True)
+    levels = [level for _, level in trends.since(8 * 3600, 0.0)]
+    assert (min(levels), max(levels), len(levels)) == (2, 90, 85)
+    assert trends.since(8 * 3600, 4997) == [[4998, 30], [4999, 30]]

@@ -49,6 +49,9 @@ const MODES = {
   shadow: "Shadow: write nothing",
 };
 
+// The word is ISA-88's, and is easily taken for starting over.
+const GLOSSES = { restart: "restart: go on from where it was held" };
+
 export class Operator {
   constructor(controller, layout) {
     this.layout = layout;
@@ -63,7 +66,7 @@ export class Operator {
   set(name, present) {
     const { type, limits, unit, choices: words } = this.layout.settable[name];
     if (type === "action") {
-      const options = choices(Object.fromEntries(words.map((word) => [word, word])));
+      const options = choices(Object.fromEntries(words.map((word) => [word, GLOSSES[word] ?? word])));
       return ask(this.title(name), this.controller, options, "Confirm", (data) =>
         this.send({ set: { [name]: data.get("choice") } }));
     }

@@ -31,6 +31,10 @@ async function poll() {
   try {
     const view = await call(screen.path());
     if (thisPoll !== latestPoll) return;
+    if (!location.hash && view.controllers.length === 1 && !document.querySelector("dialog").open) {
+      // An overview of one is a detour. The link in the header still leads to it.
+      return location.replace(`#/${encodeURIComponent(view.controllers[0].name)}`);
+    }
     const { title, warning } = screen.show(view);
     put(part("title"), title);
     document.title = `${title} – edgectl`;

@@ -18,6 +18,12 @@ function control(text, onclick) {
   return button(text, onclick, "button.control");
 }
 
+// Two lines until it is clicked, so that one long message cannot push the others out of sight.
+function clamped(text) {
+  const node = el("span.clamped", text);
+  return Object.assign(node, { title: text, onclick: () => node.classList.toggle("clamped") });
+}
+
 function valueRow(title, name, operator) {
   const { signals, settable } = operator.layout;
   const value = signals[name] && reading(name, signals[name]);
@@ -72,13 +78,18 @@ export function loops(operator) {
   }));
 }
 
+// In the past tense, as the output stays tripped after its cause has gone.
+function tripWords(cause) {
+  return cause ? `Tripped on: ${cause}` : "";
+}
+
 export function outputs(operator) {
   return section("Outputs", "outputs", operator.layout.outputs.map((name) => {
     const [row, mode, trip] = [valueRow(operator.title(name), name, operator), modeButton(name, operator), el(".trip")];
     const position = bar(name, `${name}.proposed`, operator.layout.signals[name].limits);
     row.append(mode);
     return panel(el(".output", row, position, trip), row, mode, position,
-      ({ status }) => put(trip, status.outputs?.[name]?.trip ?? ""));
+      ({ status }) => put(trip, tripWords(status.outputs?.[name]?.trip)));
   }));
 }
 
@@ -116,15 +127,19 @@ export function alarms(operator) {
   const isNew = ({ state }) => state === "active" || state === "cleared";
   const line = (alarm) => el(`.alarm.${alarm.state}`,
     priorityMark(alarm.priority, isNew(alarm)),
-    el("div", alarm.message || alarm.name, el(".soft", `${clock(alarm.since_s * 1000)} · ${alarm.name} · ${alarm.state}`)),
-    isNew(alarm) && control("Ack", () => operator.acknowledge([alarm.name])),
-    control("Shelve", () => operator.shelve(alarm.name)));
+    clamped(alarm.message || alarm.name),
+    el(".row",
+      el("span.soft", `${clock(alarm.since_s * 1000)} · ${alarm.name} · ${alarm.state}`),
+      isNew(alarm) && control("Ack", () => operator.acknowledge([alarm.name])),
+      control("Shelve", () => operator.shelve(alarm.name))));
+  const count = el("span.unit");
   let unacknowledged = [];
   const all = control("Ack all", () => operator.acknowledge(unacknowledged));
   const list = region(".body", (shown) => shown?.length ? shown.map(line) : el("p.soft", shown ? "None" : "Unknown"));
-  return panel(el("section.alarms", el(".row", el("h2", "Alarms"), all), list), ({ status }) => {
+  return panel(el("section.alarms", el(".row", el("h2", "Alarms", count), all), list), ({ status }) => {
     const shown = status.alarms?.filter(({ state }) => state !== "suppressed");
     unacknowledged = (shown ?? []).filter(isNew).map(({ name }) => name);
+    put(count, shown?.length > 1 ? String(shown.length) : "");
     all.hidden = unacknowledged.length < 2;
     list.show(shown?.map((alarm) => ({ ...alarm, shelved_for_s: 0 })));
   });
@@ -132,7 +147,7 @@ export function alarms(operator) {
 
 function table(title, spec, linesOf) {
   const list = region(".body", (lines) => lines.map(([name, text, troubled]) =>
-    el(troubled ? ".line.troubled" : ".line", el("span.soft", name), el("span", text))));
+    el(troubled ? ".line.troubled" : ".line", el("span.soft", name), clamped(text))));
   return panel(el(`section.${spec}`, el("h2", title), list), (view) => list.show(linesOf(view)));
 }
 
