@@ -4,6 +4,7 @@ import pkgutil
 import sys
 import zlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from importlib import import_module
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -12,9 +13,16 @@ from typing import Any
 
 import hil.plants
 from edgectl.config.problems import suggestion, validate
+from edgectl.config.toml import read_toml
 from edgectl.errors import InputError
 from firmware_io.schema import Settings
 from hil.plant import PLANT_FAILURES, Plant, failure_words
+
+OTHER_FILES = {
+    **dict.fromkeys(("serve", "sensors"), "a bench file"),
+    "variables": "a plant",
+    "controller": "a controller's config",
+}
 
 
 def shipped_plants() -> list[str]:
@@ -124,6 +132,18 @@ def find_scenarios(names: Sequence[str] = ()) -> list[Path]:
 
 
 def _scenarios_at(path: Path) -> list[Path]:
-    if not path.is_dir():
-        return [path] if path.exists() else []
-    return sorted((path / "scenarios" if (path / "scenarios").is_dir() else path).glob("*.toml"))
+    if path.is_dir():
+        folder = path / "scenarios" if (path / "scenarios").is_dir() else path
+        return [file for file in sorted(folder.glob("*.toml")) if not _other_kind(file)]
+    if kind := _other_kind(path):
+        raise InputError(f"{path} is {kind}, not a scenario")
+    return [path] if path.exists() else []
+
+
+def _other_kind(path: Path) -> str | None:
+    """What a file beside the scenarios is, if it is plainly none. A broken one is never passed over."""
+    with suppress(InputError):
+        tables = read_toml(path)
+        if tables.keys().isdisjoint(("plant", "expect")):
+            return next((kind for table, kind in OTHER_FILES.items() if table in tables), None)
+    return None

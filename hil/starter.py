@@ -69,7 +69,9 @@ class Starter:
             self.add_config(config_path)
         starts = self._starts[config_path.name]
         keys = [] if scenario.config else [f"config = {json.dumps('../' + config_path.name)}\n"]
-        keys += [f'start.{name} = "{mode}"\n' for name, mode in (starts | scenario.start).items()]
+        keys += [
+            f'start.{name} = "{mode}"\n' for name, mode in (starts | scenario.first_modes(starts)).items()
+        ]
         text = _INLINE_START.sub("", self._with_files(path.read_text(encoding="utf-8")))
         text = re.sub(r"(?m)^duration\s*=.*\n", lambda line: line[0] + "".join(keys), text, count=1)
         self.files[f"scenarios/{path.name}"] = text.encode()

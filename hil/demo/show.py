@@ -76,7 +76,7 @@ def _print(view: View, frames: Iterator[float]) -> None:
             click.echo(event_line(*entry))
         told = len(view.bench.events)
         if number % FRAMES_PER_LINE == 2:
-            click.echo(view.line())
+            click.echo(f"{view.line()}\n{view.resume_hint()}".rstrip())
 
 
 def summary_of(plant: Plant) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """The demo in a terminal: a panel that is redrawn, or plain lines where that cannot be done."""
 
+import shlex
 from collections import deque
 from math import isnan
 
@@ -54,6 +55,15 @@ class View:
             lines["Subscribe"] = f"mosquitto_sub -h {host} -p {port} -t 'edgectl/{bench.name}/#' -v"
         return lines | {"Upset it": f"edgectl hil inject --name {bench.name}", "Stop it": "Ctrl-C"}
 
+    def resume_hint(self) -> str:
+        """Empty unless some output is in safe."""
+        bench = self.bench
+        names = [name for name in bench.config.outputs if bench.panel.mode_of(name) == "safe"]
+        words = ["edgectl", "mode", bench.config_path, "--state-dir", bench.state_dir, *names, "auto"]
+        ways = "use the console, or run" if bench.has_console else "run"
+        hint = f"To leave safe once its cause has gone, {ways}: {shlex.join(map(str, words))}"
+        return hint if names else ""
+
     def line(self) -> str:
         readings = (f"{name} {self._reading(name)}" for name in list(self.trends)[:5])
         return f"{clock(int(self.bench.time_s)):>8}  {', '.join(readings)}"
@@ -74,7 +84,7 @@ class View:
         alarms = Text(", ".join(sorted(bench.panel.alarms)), "bold red") or Text("none", "green")
         events = [event_line(*entry) for entry in bench.events[-EVENTS_SHOWN:]]
         log = [Text(line, "dim", no_wrap=True, overflow="ellipsis") for line in events]
-        return Group(heading, table, Text("Alarms: ") + alarms, *log)
+        return Group(heading, table, Text("Alarms: ") + alarms, *log, Text(self.resume_hint()))
 
     def _label(self, name: str) -> str:
         if self.labels.get(name) and not self.sources[name].states:

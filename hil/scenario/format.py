@@ -1,7 +1,7 @@
 """The keys of a scenario file."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -14,6 +14,7 @@ from hil.files import read_settings
 
 Level = Literal["virtual", "wire", "hardware"]
 Mode = Literal["shadow", "manual", "auto", "safe"]
+EVERY_OUTPUT = "*"
 # For each kind of expectation: the other keys that it needs, and those that it may have.
 CHECKS: dict[str, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "always": ((), ()),
@@ -144,6 +145,10 @@ class Expectation(Settings):
         return ", ".join([" ".join(words), *(f"{key} {moment}" for key, moment in moments.items() if moment)])
 
 
+def _for_every_output(start: object) -> object:
+    return {EVERY_OUTPUT: start} if isinstance(start, str) else start
+
+
 class Scenario(Settings):
     """Paths are relative to the file."""
 
@@ -165,8 +170,9 @@ class Scenario(Settings):
     """Changes to the config, by dotted key."""
     remove: tuple[str, ...] = ()
     """Dotted keys to take out of the config."""
-    start: dict[str, Mode] = Field(default_factory=dict)
-    """The modes that outputs start in, whatever the config says. Not used with hardware."""
+    start: Annotated[dict[str, Mode], BeforeValidator(_for_every_output)] = Field(default_factory=dict)
+    """The modes that outputs start in, whatever the config says. `start = "auto"` is for all of them. Not
+    used with hardware."""
     operator: bool = True
     """Whether the plant's modelled operator works, for instance to start the batch."""
     plot: tuple[str, ...] = ()
@@ -176,9 +182,12 @@ class Scenario(Settings):
     expect: list[Expectation] = Field(min_length=1, max_length=1000)
     """Each written as [[expect]]."""
 
+    def first_modes(self, outputs: Iterable[str]) -> dict[str, Mode]:
+        every = self.start.get(EVERY_OUTPUT)
+        return dict.fromkeys(outputs, every) if every else self.start
+
     def config_changes(self) -> dict[str, Any]:
-        starts = {f"outputs.{name}.start": mode for name, mode in self.start.items()}
-        return starts | dotted_keys(self.overrides) | dict.fromkeys(self.remove)
+        return dotted_keys(self.overrides) | dict.fromkeys(self.remove)
 
 
 def read_scenario(path: Path) -> Scenario:

@@ -1,13 +1,15 @@
 """The verdict on an expectation: which cycles it speaks of, and whether the run can answer for them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from math import ceil, inf
 
 import numpy as np
 
+from edgectl.core.frame import SHADOW
 from hil.recording import Recording, clock
 from hil.scenario.checks import Numbers, judge
-from hil.scenario.format import Expectation
+from hil.scenario.format import Expectation, Scenario
 from hil.scenario.outcome import Result, Verdict
 from hil.scenario.script import Script
 from hil.watch import Formula, Watch
@@ -50,6 +52,22 @@ class Referee:
         if cut_short and kind != "eventually":
             return said("fail", "the run ended before its window closed")
         return said("pass", finding.detail)
+
+    def unarmed(self, scenario: Scenario, formulas: list[Formula], modes: set[bytes]) -> Iterator[Verdict]:
+        """Shadow is every config's default, and in it the plant says nothing about the controller.
+
+        `modes` has each combination of the outputs' modes that was seen.
+        """
+        bench = self.watch.bench
+        meant = scenario.first_modes(bench.config.outputs)
+        seen = zip(bench.config.outputs, zip(*filter(None, modes), strict=True), strict=False)
+        driven = {name: set(own) for name, own in seen if name in bench.plant.valves}
+        idle = [name for name, own in driven.items() if own == {SHADOW} and meant.get(name) != "shadow"]
+        judged = {name for formula in formulas for name in formula.names}
+        whole_plant = len(idle) == len(driven) and any(name.startswith("plant.") for name in judged)
+        if names := [name for name in idle if whole_plant or judged & {f"plant.{name}", f"demand.{name}"}]:
+            cure = 'give the scenario start = "auto", or start = "shadow" if that is meant'
+            yield Verdict("the controller is armed", "fail", f"{', '.join(names)} stayed in shadow: {cure}")
 
     def _first_known(self, formula: Formula, values: Numbers) -> int:
         """A controller that has just started knows nothing yet, and gets the time that its signals take."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from edgectl.config.load import load_config
+from edgectl.config.load import Config, load_config
 from edgectl.config.problems import ConfigError, Problem, suggestion
 from edgectl.config.toml import parse_toml
 from edgectl.core.expression import ExpressionError
@@ -19,7 +19,7 @@ from hil.injector import Injector
 from hil.levels import BenchMaker
 from hil.plant import Plant
 from hil.recording import Recording
-from hil.scenario.format import Expectation, Scenario, read_scenario
+from hil.scenario.format import EVERY_OUTPUT, Expectation, Scenario, read_scenario
 from hil.scenario.outcome import Outcome, Verdict
 from hil.scenario.referee import Referee
 from hil.scenario.script import Script, action_problems, commands_of
@@ -44,12 +44,7 @@ class Trial:
         self.scenario = scenario = read_scenario(path)
         plant = self._plant(scenario, scenario.seed if seed is None else seed)
         try:
-            tested = config_path or (
-                path.parent / scenario.config if scenario.config else plant.config_path()
-            )
-            self.bench = make_bench(
-                plant, load_config(tested, scenario.config_changes() | dict(overrides or {}))
-            )
+            self.bench = make_bench(plant, self._config(plant, config_path, overrides or {}))
         except InputError as error:
             raise ConfigError([("config", str(error).replace("\n", "\n  "))], str(path)) from None
         self.bench.operated = scenario.operator
@@ -79,9 +74,10 @@ class Trial:
             return outcome
         started_s, broke_down = time.monotonic(), False
         rows, results = array("d"), array("d")
+        modes: set[bytes] = set()
         try:
             with bench:
-                self._play(rows, results)
+                self._play(rows, results, modes)
         except EdgectlError as error:
             outcome.verdicts.append(Verdict("the bench runs to the end", "fail", str(error), bench.time_s))
             broke_down = True
@@ -89,6 +85,7 @@ class Trial:
         recording = self._recording(rows, len(judged))
         referee = Referee(self.watch, self.script, recording, broke_down)
         outcome.verdicts += self.script.verdicts()
+        outcome.verdicts += referee.unarmed(scenario, self.formulas, modes)
         outcome.verdicts += map(referee.verdict, scenario.expect, self.formulas, judged.T)
         self._add_history(outcome, recording)
         outcome.plant_s, outcome.wall_s = bench.time_s, time.monotonic() - started_s
@@ -101,6 +98,13 @@ class Trial:
             raise ConfigError(error.problems, error.file_name or str(self.path)) from None
         except InputError as error:
             raise ConfigError([("plant", str(error))], str(self.path)) from None
+
+    def _config(self, plant: Plant, path: Path | None, overrides: Mapping[str, Any]) -> Config:
+        scenario, changes = self.scenario, self.scenario.config_changes() | dict(overrides)
+        path = path or (self.path.parent / scenario.config if scenario.config else plant.config_path())
+        outputs = load_config(path, changes).outputs if EVERY_OUTPUT in scenario.start else ()
+        starts = {f"outputs.{name}.start": mode for name, mode in scenario.first_modes(outputs).items()}
+        return load_config(path, starts | changes)
 
     def _script(self) -> Script:
         injector, conditions = Injector(self.bench), {}
@@ -165,7 +169,7 @@ class Trial:
             why = f"is {cycles:,.0f} cycles, so more than {MOST_NUMBERS:,} numbers would have to be kept"
             self._problems.append(("duration", why))
 
-    def _play(self, rows: "array[float]", results: "array[float]") -> None:
+    def _play(self, rows: "array[float]", results: "array[float]", modes: set[bytes]) -> None:
         bench, script, scenario, values = self.bench, self.script, self.scenario, self.watch.table.values
         terms = [formula.expression.value for formula in self.formulas]
         while (time_s := bench.time_s) <= min(scenario.duration_s, script.time_of(scenario.end)) + 1e-6:
@@ -173,6 +177,7 @@ class Trial:
             bench.exchange()
             self.watch.sample()
             rows.extend(values)
+            modes.add(bytes(bench.panel.modes))
             results.extend([term() for term in terms])
             if bench.plant.finished:
                 return

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 import pytest
 
 from hil.scenario.runner import Trial
-from tests.bench.lab import tank_scenario
+from tests.bench.lab import TANK_CONFIG, tank_scenario
 from tests.helpers import edgectl
 
 # The draw steps from 0.0141 to 0.02 between 20 s and 30 s.
@@ -108,6 +108,24 @@ def test_a_command_that_never_reached_the_controller_was_not_refused(tmp_path):
 def test_a_number_is_no_condition(tmp_path, kind, formula):
     (verdict,) = verdicts(tmp_path, f'[[expect]]\n{kind} = "{formula}"')
     assert (verdict.result, "compare it" in verdict.detail) == ("fail", True)
+
+
+@pytest.mark.parametrize("formula", ["plant.level < 3", "demand.inlet < 90"])
+@pytest.mark.parametrize(
+    ("start", "result"), [("", "fail"), ('start = "auto"', "pass"), ('start.inlet = "shadow"', "pass")]
+)
+def test_a_plant_that_the_controller_never_touched_proves_nothing(tmp_path, formula, start, result):
+    config = tmp_path / "tank.toml"
+    config.write_text(TANK_CONFIG.read_text().replace('start = "auto"', ""))
+    path = tank_scenario(tmp_path, f'{start}\n[[expect]]\nalways = "{formula}"', "10s")
+    done = edgectl("hil", "run", tmp_path, "--config", config, "--no-files")
+    assert done.stdout.startswith(f"{result.upper()} tank/{path.stem}"), done.output
+    assert ("inlet stayed in shadow" in done.stdout) == (result == "fail")
+
+
+def test_a_config_is_no_scenario():
+    done = edgectl("hil", "run", TANK_CONFIG, "--no-files")
+    assert (done.exit_code, done.stderr.endswith("is a controller's config, not a scenario\n")) == (2, True)
 
 
 def test_the_last_line_owns_up_to_what_was_skipped(tmp_path):

@@ -1,5 +1,6 @@
 import os
 import re
+import shlex
 import signal
 import socket
 import subprocess
@@ -56,6 +57,8 @@ def test_the_demo_publishes_serves_its_console_and_leaves_nothing_behind(scratch
         assert build_opener(ProxyHandler({})).open(console, timeout=60).status == 200
         assert edgectl("hil", "inject", "dropout", "level").exit_code == 0
         read_until(demo, "inlet safe: tripped")
+        resume = shlex.split(read_until(demo, "or run: edgectl").rpartition("edgectl mode")[2])
+        assert "cannot go to auto" in edgectl("mode", *resume).stderr
         children = set(processes_using(scratch)) - {str(demo.pid)}
         # The next test shows that these end with their parent.
         assert [b"hil.live.children" in Path("/proc", pid, "cmdline").read_bytes() for pid in children] == [
