@@ -110,4 +110,5 @@ QUESTIONS: dict[str, Callable[["Daemon"], dict[str, Any]]] = {
     "status": status,
     "read": readings,
     "signals": signals,
+    "source": lambda daemon: {"checksum": daemon.controller.config.source.checksum},
 }
