@@ -8,12 +8,14 @@ from edgectl.config.load import Config
 PLAIN_COMPARISON = re.compile(r"\s*(\w+)\s*[<>]=?\s*(-?\d+(?:\.\d*)?)\s*")
 
 
-def doubts(config: Config) -> Iterator[str]:
+def doubts(config: Config) -> list[str]:
     """A limit that no good reading can cross is often in another unit, and it protects nothing."""
-    for key, signal, limit in _limits(config):
-        valid = config.inputs[signal].valid if signal in config.inputs else None
-        if valid and not valid[0] <= limit <= valid[1]:
-            yield f"{key}: {signal} cannot cross {limit:g}, being valid from {valid[0]:g} to {valid[1]:g}"
+    valid = {name: point.valid for name, point in config.inputs.items() if point.valid}
+    return [
+        f"{key}: {signal} never crosses {limit:g}, which is outside its `valid` range"
+        for key, signal, limit in _limits(config)
+        if signal in valid and not valid[signal][0] <= limit <= valid[signal][1]
+    ]
 
 
 def _limits(config: Config) -> Iterator[tuple[str, str, float]]:
