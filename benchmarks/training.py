@@ -1,25 +1,20 @@
-"""Every command for data and models, the reader beside pandas, and the ELM beside pyoselm and hpelm."""
+"""Every command for data and models, on a usual input and one ten times larger.
+
+A child's peak memory counts from that of its parent, so this imports little and writes files in pieces.
+"""
 
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import orjson
-import pandas as pd
 
 from benchmarks.table import show
-from edgectl.learn import Table, read_table
-from edgectl.learn.elm import Elm, Shape
-from edgectl.learn.formula import formula_model
-from edgectl.learn.layers import random_layer
-from edgectl.learn.method import Job
-from edgectl.learn.online_elm import OnlineElm
-from edgectl.learn.samples import Layout, make_samples
 
 INPUTS = 19
 USUAL_ROWS, USUAL_TERMS = 10_000, 10
@@ -42,43 +37,7 @@ def plant(rows: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
     return x, np.sin(x[:, :1]) + x[:, 1:2] * x[:, 2:3] / 2 + x[:, 3:4] + rng.normal(0, 0.1, (rows, 1))
 
 
-def cpu_s(work: Callable[[], object]) -> float:
-    started = time.process_time()
-    work()
-    return time.process_time() - started
-
-
-def online_update(hidden: int, rows: int = 300) -> list[object]:
-    from pyoselm import OSELMRegressor
-
-    x, y = plant(1000 + rows)
-    peer = OSELMRegressor(n_hidden=hidden, activation_func="tanh", random_state=0).fit(x[:1000], y[:1000])
-    size = INPUTS + hidden + 1
-    ours = OnlineElm(random_layer(x, hidden, np.random.default_rng(0)), np.zeros((size, 1)), np.eye(size))
-    ours.update(x[:1000], y[:1000])
-    singles = [(x[row : row + 1], y[row : row + 1]) for row in range(1000, len(x))]
-    theirs = cpu_s(lambda: [peer.partial_fit(*row) for row in singles]) / rows
-    own = cpu_s(lambda: [ours.update(*row) for row in singles * 10]) / rows / 10
-    return [hidden, theirs * 1e6, own * 1e6, theirs / own]
-
-
-def batch_fit(rows: int, hidden: int = 256) -> list[object]:
-    """One solve at a given size. Ours also has the linear path."""
-    import hpelm
-
-    x, y = plant(rows)
-    peer = hpelm.ELM(INPUTS, 1)
-    peer.add_neurons(hidden, "tanh")
-    table = Table.from_arrays({**{f"x{place}": values for place, values in enumerate(x.T)}, "y": y[:, 0]})
-    *inputs, target = table.variables(table.columns)
-    samples = make_samples(table, Layout(tuple(inputs)), (target,))
-    theirs = cpu_s(lambda: peer.train(x, y))
-    own = cpu_s(lambda: Elm(updatable=False).solved(samples, Shape(hidden, 0.7, 1e-4, 1e-4), Job()))
-    return [f"{rows:,}", theirs, own, theirs / own]
-
-
 def write_file(path: Path, rows: int, piece: int = 10_000) -> Path:
-    """In pieces, because a child's peak memory counts from that of its parent."""
     with path.open("wb") as file:
         names = ["time", *(f"x{place}" for place in range(INPUTS)), "y", "level", "grade\n"]
         file.write(",".join(names).encode())
@@ -90,14 +49,6 @@ def write_file(path: Path, rows: int, piece: int = 10_000) -> Path:
             lines = orjson.dumps(columns, option=orjson.OPT_SERIALIZE_NUMPY)
             file.writelines(b"%s,%s\n" % row for row in zip(times, lines[2:-2].split(b"],["), strict=True))
     return path
-
-
-def reading(path: Path) -> list[object]:
-    theirs, own = (
-        min(cpu_s(read) for _ in range(3))
-        for read in (lambda: pd.read_csv(path, parse_dates=["time"]), lambda: read_table(path))
-    )
-    return [path.stem, theirs, own, theirs / own]
 
 
 def command(folder: Path, words: str) -> list[object]:
@@ -138,7 +89,7 @@ def timed_commands(folder: Path) -> Iterator[list[object]]:
         for name, words in on_data(file.name).items():
             yield [name, f"{file.stem} rows", *command(folder, words)]
         for place in range(1, scale):
-            (folder / f"link{place}.onnx").write_bytes(formula_model(f"z{place} = z{place - 1} + x1"))
+            command(folder, f"formula z{place}=z{place - 1}+x1 -o link{place}.onnx")
         sizes = (f"{scale * USUAL_TERMS} terms", *[f"{scale + 1} links"] * 2)
         for size, (name, words) in zip(sizes, on_models(scale * USUAL_TERMS).items(), strict=True):
             yield [name, size, *command(folder, words)]
@@ -147,26 +98,10 @@ def timed_commands(folder: Path) -> Iterator[list[object]]:
         yield [name, "1,000,000 rows", *command(folder, commands[name])]
 
 
-def whole_commands(folder: Path) -> None:
-    header = ["Command", "Size", "Wall s", "CPU s", "Peak MiB"]
-    show("Commands on 19 inputs; training draws its report", header, timed_commands(folder))
-    files = sorted(folder.glob("*,000.csv"))
-    show("Reading a CSV, CPU s", ["Rows", "pandas", "edgectl", "Speed-up"], map(reading, files))
-
-
 def main() -> None:
+    header = ["Command", "Size", "Wall s", "CPU s", "Peak MiB"]
     with tempfile.TemporaryDirectory() as folder:
-        whole_commands(Path(folder))
-    show(
-        "Online ELM update, µs a row",
-        ["Units", "pyoselm", "edgectl", "Speed-up"],
-        map(online_update, (32, 128)),
-    )
-    show(
-        "ELM fit, 256 units, CPU s",
-        ["Rows", "hpelm", "edgectl", "Speed-up"],
-        map(batch_fit, (10_000, 100_000)),
-    )
+        show("Commands on 19 inputs; training draws its report", header, timed_commands(Path(folder)))
 
 
 if __name__ == "__main__":

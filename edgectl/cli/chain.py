@@ -4,13 +4,8 @@ from pathlib import Path
 
 import click
 
-from edgectl.cli.data_options import (
-    FILE,
-)
-from edgectl.cli.data_output import (
-    refuse_overwriting,
-    save_onnx,
-)
+from edgectl.cli.data_output import refuse_overwriting, save_onnx
+from edgectl.cli.options import FILE
 from edgectl.errors import needs_extra
 
 

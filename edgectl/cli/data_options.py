@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from pydantic import BaseModel
 
 Model = TypeVar("Model", bound="BaseModel")
-FILE = click.Path(dir_okay=False, path_type=Path)
 
 data_argument = click.argument("data", nargs=-1, required=True, type=click.Path(path_type=Path))
 
@@ -88,15 +87,6 @@ def settings_from(model: type[Model], values: dict[str, Any]) -> Model:
         return model.model_validate(given)
     except ValidationError as error:
         raise InputError("; ".join(map(_worded, error.errors()))) from None
-
-
-def seconds_in(flag: str, text: str | None) -> float | None:
-    from firmware_io.schema import parse_duration
-
-    try:
-        return None if text is None else parse_duration(text) or None
-    except ValueError as error:
-        raise InputError(f"{flag} {text!r}: {error}") from None
 
 
 def split_names(texts: Iterable[str]) -> tuple[str, ...]:

@@ -4,13 +4,8 @@ from pathlib import Path
 
 import click
 
-from edgectl.cli.data_options import (
-    FILE,
-    seconds_in,
-)
-from edgectl.cli.data_output import (
-    save_onnx,
-)
+from edgectl.cli.data_output import save_onnx
+from edgectl.cli.options import DURATION, FILE
 from edgectl.errors import InputError, needs_extra
 
 
@@ -20,8 +15,10 @@ from edgectl.errors import InputError, needs_extra
 @click.option(
     "--category", "categories", multiple=True, metavar="NAME=A,B", help="An input's labels. Repeatable."
 )
-@click.option("--period", metavar="DURATION", help="The time between the samples that x[-1] counts.")
-def command(formulas: tuple[str, ...], output: Path, categories: tuple[str, ...], period: str | None) -> None:
+@click.option("--period", "period_s", type=DURATION, help="The time between the samples that x[-1] counts.")
+def command(
+    formulas: tuple[str, ...], output: Path, categories: tuple[str, ...], period_s: float | None
+) -> None:
     """Make a model of a formula, such as "y = 25.7 - 0.18 * x".
 
     Later formulas may use the results of earlier ones.
@@ -32,8 +29,10 @@ def command(formulas: tuple[str, ...], output: Path, categories: tuple[str, ...]
         from edgectl.learn.chain import chain_models
         from edgectl.learn.formula import formula_model
 
-    labels, period_s = dict(map(_labels, categories)), seconds_in("--period", period)
-    links = [(repr(text[:40]), parse_onnx(formula_model(text, labels, period_s))) for text in formulas]
+    labels = dict(map(_labels, categories))
+    links = [
+        (repr(text[:40]), parse_onnx(formula_model(text, labels, period_s or None))) for text in formulas
+    ]
     save_onnx(chain_models(links) if len(links) > 1 else links[0][1].content, output, "formula")
 
 

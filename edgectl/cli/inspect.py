@@ -1,30 +1,25 @@
-"""`edgectl inspect`: what the reader makes of data files."""
+"""`edgectl inspect`: what the reader makes of data files, or what a model takes and gives."""
 
 from pathlib import Path
 from typing import Any
 
 import click
 
-from edgectl.cli.data_options import (
-    DataCommand,
-    data_argument,
-    settings_from,
-)
-from edgectl.cli.data_output import (
-    show,
-    show_notes,
-    showing_progress,
-)
+from edgectl.cli.data_options import DataCommand, data_argument, settings_from
+from edgectl.cli.data_output import show, show_notes, showing_progress
 from edgectl.cli.options import json_option, print_json
 from edgectl.errors import needs_extra
-from edgectl.learn.wording import counted, text_table
+from edgectl.learn.wording import counted, listed, text_table
 
 
 @click.command("inspect", cls=DataCommand)
 @data_argument
 @json_option
 def command(data: tuple[Path, ...], as_json: bool, **values: Any) -> None:
-    """Show how data files are read."""
+    """Show how data files are read, or a model's card."""
+    if len(data) == 1 and data[0].suffix.lower() in (".onnx", ".npz"):
+        _show_model(data[0], as_json)
+        return
     with needs_extra("train"):
         from edgectl.learn.description import describe
         from edgectl.learn.read_options import ReadOptions
@@ -62,3 +57,26 @@ def _labels(column: dict[str, Any]) -> str:
         return ""
     shown = ", ".join(label[:12] for label in list(column["categories"])[:3])
     return f"{column['distinct']:,} labels: {shown}{' ...' * (column['distinct'] > 3)}"
+
+
+def _show_model(path: Path, as_json: bool) -> None:
+    from edgectl.models.card import Card
+    from edgectl.models.predictor import Predictor
+    from edgectl.models.store import read_model
+    from firmware_io.schema import format_duration
+
+    stored = read_model(path)
+    if (card := stored.card) is None:
+        predictor = Predictor(stored.content)
+        card = Card(method="another tool", inputs=predictor.inputs, outputs=predictor.outputs)
+    if as_json:
+        print_json(card.model_dump())
+        return
+    pace = f"every {format_duration(card.sample_period_s)}" if card.sample_period_s else "in every cycle"
+    show(f"Made by {card.method}, with {counted(card.lags, 'lag')}. It samples {pace}.", "")
+    rows = (
+        [each.name, role, each.unit, each.low, each.high, listed(each.categories, 6)]
+        for role, variables in (("input", card.inputs), ("output", card.outputs))
+        for each in variables
+    )
+    show(*text_table(["name", "", "unit", "low", "high", ""], rows))

@@ -7,19 +7,9 @@ from typing import Any
 
 import click
 
-from edgectl.cli.data_options import (
-    DataCommand,
-    data_argument,
-    seconds_in,
-    settings_from,
-    split_names,
-)
-from edgectl.cli.data_output import (
-    refuse_overwriting,
-    show_notes,
-    showing_progress,
-)
-from edgectl.cli.options import json_option, print_json
+from edgectl.cli.data_options import DataCommand, data_argument, settings_from, split_names
+from edgectl.cli.data_output import refuse_overwriting, show_notes, showing_progress
+from edgectl.cli.options import DURATION, json_option, print_json
 from edgectl.errors import InputError, needs_extra
 
 
@@ -40,7 +30,7 @@ from edgectl.errors import InputError, needs_extra
     help="The columns, in the model's order. Default: those on its card.",
 )
 @click.option(
-    "--hold", metavar="DURATION", help="How long an input keeps its value, for tags logged on change."
+    "--hold", "hold_s", type=DURATION, help="How long an input keeps its value, for tags logged on change."
 )
 @json_option
 def command(
@@ -48,7 +38,7 @@ def command(
     data: tuple[Path, ...],
     output: Path,
     inputs: tuple[str, ...],
-    hold: str | None,
+    hold_s: float | None,
     as_json: bool,
     **values: Any,
 ) -> None:
@@ -61,7 +51,7 @@ def command(
     from edgectl.models.store import read_model
     from edgectl.saving import replacing
 
-    hold_s, inputs = seconds_in("--hold", hold), split_names(inputs)
+    inputs = split_names(inputs)
     if as_json and str(output) == "-":
         raise InputError("--json and -o - would share standard output: give -o a file")
     refuse_overwriting(output, [model, *data])

@@ -7,14 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from edgectl.cli.data_options import (
-    FILE,
-)
-from edgectl.cli.data_output import (
-    printable,
-    show,
-)
-from edgectl.cli.options import json_option, print_json
+from edgectl.cli.data_output import printable, show
+from edgectl.cli.options import FILE, json_option, print_json
 from edgectl.errors import EdgectlError, InputError
 
 if TYPE_CHECKING:

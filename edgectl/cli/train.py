@@ -6,14 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from edgectl.cli.data_options import (
-    FILE,
-    DataCommand,
-    data_argument,
-    options_of,
-    settings_from,
-    split_names,
-)
+from edgectl.cli.data_options import DataCommand, data_argument, options_of, settings_from, split_names
 from edgectl.cli.data_output import (
     check_model_path,
     printable,
@@ -22,7 +15,7 @@ from edgectl.cli.data_output import (
     show_notes,
     showing_progress,
 )
-from edgectl.cli.options import json_option, print_json
+from edgectl.cli.options import FILE, json_option, print_json
 from edgectl.errors import needs_extra
 from edgectl.learn import METHODS
 from edgectl.learn.wording import text_table

@@ -7,8 +7,7 @@ from onnx.compose import add_prefix
 
 from edgectl.errors import InputError
 from edgectl.learn.graph import Graph
-from edgectl.learn.names import unit_key
-from edgectl.models.card import Card, Variable
+from edgectl.models.card import Card, Variable, units_differ
 from edgectl.models.store import StoredModel
 
 
@@ -62,7 +61,7 @@ def _outside_inputs(names: list[str], cards: list[Card]) -> dict[str, Variable]:
             known = predicted.get(variable.name) or inputs.get(variable.name, variable)
             if known.categories != variable.categories:
                 raise InputError(f"{name}: its labels of {variable.name!r} differ from an earlier link's")
-            if known.unit and variable.unit and unit_key(known.unit) != unit_key(variable.unit):
+            if units_differ(known.unit, variable.unit):
                 raise InputError(f"{name}: it takes {variable.name!r} in {variable.unit}, not {known.unit}")
             if variable.name not in predicted:
                 inputs[variable.name] = _narrowed(known, variable)

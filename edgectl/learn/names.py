@@ -1,4 +1,4 @@
-"""When two spellings of a column's name, a label or a unit mean the same."""
+"""When two spellings of a column's name or of a label mean the same."""
 
 import re
 import unicodedata
@@ -28,7 +28,11 @@ def find_name(name: str, names: Collection[str]) -> str:
     alike = matching_names(name, names)
     if len(alike) == 1:
         return alike[0]
-    close = alike or get_close_matches(name, names, 1)
+    close = (
+        alike
+        or get_close_matches(name, names, 1)
+        or [each for each in names if essence(name) in essence(each)]
+    )
     hint = f"did you mean {close[0]!r}?" if close else f"its columns are {listed(list(names), 30)}"
     raise InputError(f"the data has no column {name!r}: {hint}")
 
@@ -39,8 +43,3 @@ def label_key(label: str) -> str | float:
         return float(label)
     except ValueError:
         return essence(label) if len(label) > 2 else label
-
-
-def unit_key(unit: str) -> str:
-    """The same for the usual spellings of one unit, such as °C, ℃ and deg C."""
-    return re.sub(r"deg(rees?)?|grad|[°^ ]", "", essence(unit.replace("º", "°"))).replace("hr", "h")

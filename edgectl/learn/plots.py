@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from rich.cells import cell_len, set_cell_size
 
 from edgectl.learn.samples import evenly
-from edgectl.learn.scoring import Evaluation
 from edgectl.learn.table import Table
 from edgectl.pages import COLOURS, FAINT, INK, Page
+
+if TYPE_CHECKING:
+    from edgectl.learn.scoring import Evaluation
 
 MOST_POINTS = 2000
 MOST_BARS = 25
@@ -22,7 +24,7 @@ def short(name: str, width: int = 26) -> str:
     return name if cell_len(name) <= width else set_cell_size(name, width - 1).rstrip() + "…"
 
 
-def against_actual(page: Page, evaluation: Evaluation, table: Table) -> None:
+def against_actual(page: Page, evaluation: "Evaluation", table: Table) -> None:
     shown = evenly(len(evaluation.rows), MOST_POINTS)
     rows, actual, predicted = evaluation.rows[shown], evaluation.actual[shown], evaluation.predicted[shown]
     target, band = evaluation.target, evaluation.band
@@ -87,7 +89,7 @@ def bar_chart(page: Page, caption: str, names: Sequence[str]) -> Iterator[Any]:
         axes.grid(axis="y", visible=False)
 
 
-def importances(page: Page, evaluation: Evaluation) -> None:
+def importances(page: Page, evaluation: "Evaluation") -> None:
     ranked = sorted(evaluation.importances.items(), key=lambda item: -item[1])[:MOST_BARS]
     error = "share misclassified" if evaluation.target.categories else "RMSE"
     caption = (
@@ -98,7 +100,7 @@ def importances(page: Page, evaluation: Evaluation) -> None:
         axes.set(title="Importance of the inputs")
 
 
-def confusion(page: Page, evaluation: Evaluation) -> None:
+def confusion(page: Page, evaluation: "Evaluation") -> None:
     counts, labels = evaluation.confusion(), evaluation.target.categories
     side_in = min(9.0, 2.4 + 0.45 * len(labels))
     with page.figure(

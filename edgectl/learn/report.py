@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from edgectl.learn import plots
-from edgectl.learn.scoring import Evaluation
 from edgectl.pages import Mark, Page
 from firmware_io.schema import format_duration
 
 if TYPE_CHECKING:
+    from edgectl.learn.scoring import Evaluation
     from edgectl.learn.training import Trained
 
 HEADLINES = {"pass": "Better than a constant.", "warn": "A simpler model does better.", "fail": "No good."}
@@ -44,7 +44,7 @@ def report_page(trained: "Trained", source: str = "") -> Page:
     return page
 
 
-def _scores(page: Page, evaluation: Evaluation, trained: "Trained", drawn: bool) -> None:
+def _scores(page: Page, evaluation: "Evaluation", trained: "Trained", drawn: bool) -> None:
     target = evaluation.target
     page.section(f"Scores for {target.name}")
     page.table(*evaluation.table())

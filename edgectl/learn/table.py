@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from edgectl.errors import InputError
-from edgectl.learn.names import find_name, label_key, unit_key
-from edgectl.models.card import Variable
+from edgectl.learn.names import find_name, label_key
+from edgectl.models.card import Variable, units_differ
 from edgectl.models.window import MAX_MISSED
 
 Floats = NDArray[np.float64]
@@ -56,7 +56,7 @@ class Column:
 
     def coded_as(self, variable: Variable) -> Floats:
         """The values as a model's input wants them. A category that the model does not know is missing."""
-        if self.unit and variable.unit and unit_key(self.unit) != unit_key(variable.unit):
+        if units_differ(self.unit, variable.unit):
             raise InputError(
                 f"column {self.name!r} is in {self.unit}, and the model learned it in {variable.unit}: "
                 "convert it, or if these are the same, name the columns with 'predict --inputs'"

@@ -4,22 +4,23 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from edgectl.errors import InputError
 from edgectl.learn.choosing import choose_columns, continuing
-from edgectl.learn.export import checked_onnx, make_card
 from edgectl.learn.method import Job, Method, Outcome, PredictorMethod, SeriesMethod
 from edgectl.learn.preparation import Preparation
 from edgectl.learn.samples import Layout, Samples, make_samples
-from edgectl.learn.scoring import Evaluation, evaluate
 from edgectl.learn.table import Indices, Progress, Table, cut_between_batches
 from edgectl.models.card import MAX_LAGS, Card, Variable
 from edgectl.models.store import npz_bytes, read_model
 from edgectl.saving import replacing
+
+if TYPE_CHECKING:
+    from edgectl.learn.scoring import Evaluation
 
 MIN_SAMPLES = 4
 MIN_SAMPLES_TO_SCORE = 10
@@ -36,7 +37,7 @@ class Trained:
     card: Card
     outcome: Outcome
     table: Table  # As prepared. Its notes say what was dropped, and why.
-    evaluations: list[Evaluation] = field(default_factory=list)
+    evaluations: list["Evaluation"] = field(default_factory=list)
     samples: Samples | None = None
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -77,7 +78,7 @@ class Trained:
         }
 
 
-EVALUATION_KEYS: dict[str, Callable[[Evaluation], Any]] = {
+EVALUATION_KEYS: dict[str, Callable[["Evaluation"], Any]] = {
     "baselines": lambda each: each.baselines,
     "band": lambda each: None if each.target.categories else each.band,
     "verdict": lambda each: each.verdict()._asdict(),
@@ -141,6 +142,10 @@ def _train_series(method: SeriesMethod, table: Table, job: Job, preparation: Pre
 def _train_predictor(
     method: PredictorMethod, table: Table, job: Job, preparation: Preparation, refit: bool, band: float | None
 ) -> Trained:
+    # They load onnx, which is slow, and of no use to an .npz model.
+    from edgectl.learn.export import checked_onnx, make_card
+    from edgectl.learn.scoring import evaluate
+
     earlier = job.earlier.card if job.earlier else None
     inputs = earlier.inputs if earlier else table.variables(job.inputs)
     layout = Layout(inputs, method.default_lags(table, job) if job.lags is None else job.lags)

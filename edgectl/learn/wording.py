@@ -4,6 +4,8 @@ from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import SupportsInt
 
+from edgectl.cli.table import aligned
+
 
 def counted(count: SupportsInt, noun: str) -> str:
     """Such as "1 row" or "1,200 rows"."""
@@ -16,17 +18,10 @@ def listed(names: Sequence[str], most: int = 12) -> str:
 
 def text_table(header: Sequence[str], rows: Iterable[Iterable[object]], digits: int = 5) -> list[str]:
     """Its lines. The first column is text, and the rest align right."""
-    from rich.cells import cell_len
 
     def cell(value: object) -> str:
         if isinstance(value, Integral | float):
             return f"{value:.{digits}g}" if isinstance(value, float) else f"{value:,}"
         return "" if value is None else " ".join(str(value).splitlines())
 
-    def aligned(line: Sequence[str]) -> str:
-        gaps = [" " * (width - cell_len(text)) for text, width in zip(line, widths, strict=True)]
-        return "  ".join([line[0] + gaps[0], *map(str.__add__, gaps[1:], line[1:])]).rstrip()
-
-    lines = [header, *(list(map(cell, row)) for row in rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    return list(map(aligned, lines))
+    return aligned([header, *(list(map(cell, row)) for row in rows)], right=range(1, len(header)))

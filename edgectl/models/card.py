@@ -1,5 +1,7 @@
 """The card inside every model file: what the model reads and gives, and how it scored."""
 
+import re
+import unicodedata
 from typing import Any
 
 import orjson
@@ -15,6 +17,13 @@ RANGE_MARGIN = 0.1
 
 class ModelError(InputError):
     """A model file cannot be used. The message reads on from the file's name: "m.onnx: <message>"."""
+
+
+def units_differ(first: str, second: str) -> bool:
+    """Not where one is unknown, or both are usual spellings of one unit, such as °C, ℃ and deg C."""
+    spellings = (unicodedata.normalize("NFKC", unit.replace("º", "°")).casefold() for unit in (first, second))
+    keys = {re.sub(r"deg(rees?)?|grad|[°^\s]", "", spelling).replace("hr", "h") for spelling in spellings}
+    return bool(first and second) and len(keys) > 1
 
 
 class _Record(BaseModel):

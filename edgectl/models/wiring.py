@@ -1,12 +1,14 @@
 """Connecting a model's inputs to signals, for every block that runs an ONNX model."""
 
+import json
 import re
 from collections.abc import Callable, Mapping, Sequence
+from itertools import permutations
 from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 from edgectl.config.problems import SettingError
-from edgectl.models.card import RANGE_MARGIN, ModelError, Variable
+from edgectl.models.card import RANGE_MARGIN, ModelError, Variable, units_differ
 from edgectl.models.predictor import Predictor
 from edgectl.models.store import digest
 
@@ -39,6 +41,11 @@ def signals_in_order(
     """A signal for each of a model's input `names`, from the `inputs` key. `groups` are whole tensors."""
     expected = f"the model takes {len(names)}: {', '.join(names[:40])}{' ...' if len(names) > 40 else ''}"
     if given is None:
+        if not all(re.fullmatch(r"[\w.]+", name) for name in names):
+            pairs = ", ".join(f'{json.dumps(name, ensure_ascii=False)} = "SIGNAL"' for name in names[:40])
+            raise SettingError(
+                "inputs", f"is required, as the model's names are no signals: give {{ {pairs} }}"
+            )
         return list(names)
     if isinstance(given, list):
         if len(given) != len(names):
@@ -90,10 +97,25 @@ class ModelInputs:
         self.codes: dict[int, dict[float, float]] = {}
 
     def prepare(self, wiring: "Wiring") -> None:
+        self._refuse_swapped_units([wiring.info(index).unit for index in self.indices])
         for place, variable in enumerate(self.variables):
             if variable.categories:
                 self.codes[place] = _category_codes(
                     variable, self.signals[place], wiring.info(self.indices[place]).states
+                )
+
+    def _refuse_swapped_units(self, units: list[str]) -> None:
+        """One unit that differs may be a spelling. One that another misfitting input wants is a mix-up."""
+        wired = zip(self.variables, self.signals, units, strict=True)
+        misfits = [
+            (variable, signal, unit) for variable, signal, unit in wired if units_differ(variable.unit, unit)
+        ]
+        for (variable, signal, unit), (other, _, _) in permutations(misfits, 2):
+            if not units_differ(unit, other.unit):
+                raise SettingError(
+                    "inputs",
+                    f"{signal!r} is in {unit}, like the model's {other.name!r}, but is in the place of "
+                    f"{variable.name!r}, which is in {variable.unit}",
                 )
 
     def coded(self, sample: Sequence[float]) -> list[float] | None:

@@ -124,6 +124,18 @@ def test_a_hold_lasts_through_an_update_and_a_chain():
     assert read_model(Path("line.onnx")).card.hold_s == 300
 
 
+def test_inspect_shows_a_models_inputs_in_order():
+    edgectl("formula y=b+a[-2] --period 10s -o m.onnx")
+    assert (
+        edgectl("inspect m.onnx").stdout.split("\n")[0]
+        == "Made by formula, with 2 lags. It samples every 10s."
+    )
+    assert [each["name"] for each in json.loads(edgectl("inspect m.onnx --json").stdout)["inputs"]] == [
+        "b",
+        "a",
+    ]
+
+
 def test_solve_fails_where_the_model_gives_no_number():
     edgectl("formula y=sqrt(x) -o m.onnx")
     assert "gives no number" in edgectl("solve m.onnx x=-1", 1).stderr
@@ -160,6 +172,7 @@ def test_a_dash_among_labels_is_missing_and_is_counted():
     ("line", "message"),
     [
         ("train elm data.csv --target 湿度 -o kept.onnx", "no column '湿度'"),
+        ("train elm data.csv --target 蒸 -o kept.onnx", "did you mean '蒸汽<b>(MPa)'"),
         ("train elm data.csv --target 等级 -o kept.onnx", "train pnn"),
         ("train elm data.csv --target 水分 --hidden many -o kept.onnx", "--hidden 'many'"),
         ("train elm data.csv --target 水分 --period 10 -o kept.onnx", "with a unit"),

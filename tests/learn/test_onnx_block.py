@@ -161,6 +161,26 @@ def test_wrong_wiring_is_refused(lagged, keys, cycle, message):
         rig_of(lagged, keys, cycle)
 
 
+def test_a_model_with_a_historians_names_is_wired_by_its_units():
+    level, heat = np.random.default_rng(0).uniform(0, 10, (2, 50))
+    table = Table.from_arrays(
+        {"LT 1": level, "TT 2": heat, "y": level + heat}, units={"LT 1": "m³", "TT 2": "°C"}
+    )
+    files = {"m.onnx": train(Elm(hidden=8), table, target="y").content}
+    config = (
+        CONFIG.format(cycle="1s")
+        .replace("a = {", 'a = { unit = "m3",')
+        .replace("b = {", 'b = { unit = "degC",')
+    )
+    with pytest.raises(ConfigError, match=r'give \{ "LT 1" = "SIGNAL", "TT 2" = "SIGNAL" \}'):
+        Rig(config, files)
+    with pytest.raises(ConfigError, match="'b' is in degC, like the model's 'TT 2'"):
+        Rig(config + 'inputs = ["b", "a"]', files)
+    rig = Rig(config + 'inputs = ["a", "b"]', files)
+    rig.step(a=2, b=3)
+    assert rig["y"] == pytest.approx(5, abs=0.01)
+
+
 def test_a_model_with_several_inputs_of_other_types_and_shapes():
     nodes = [
         helper.make_node("Cast", ["count"], ["factor"], to=TensorProto.FLOAT),

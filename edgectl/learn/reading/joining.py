@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from edgectl.errors import InputError
-from edgectl.learn.names import unit_key
 from edgectl.learn.read_options import ReadOptions
 from edgectl.learn.reading.cells import MAX_CELLS
 from edgectl.learn.table import BREAK, Column, Floats, Indices, Table, usual_period_s
 from edgectl.learn.wording import listed
+from edgectl.models.card import units_differ
 
 BATCH_NAME = re.compile(r"(?i)(batch|lot|strike)[ _.-]?(id|no\.?|nr\.?|num(ber)?|name|code|#)?|批次号?|批号")
 # Stamps within this share of a period belong to one scan.
@@ -71,8 +71,8 @@ def stacked(tables: Sequence[Table]) -> Table:
 def _stacked_column(name: str, tables: Sequence[Table]) -> Column:
     parts = [table.columns.get(name) or Column(name, np.full(len(table), np.nan)) for table in tables]
     units = list(dict.fromkeys(part.unit for part in parts if part.unit))
-    if len(set(map(unit_key, units))) > 1:
-        raise InputError(f"column {name!r} is in {units[0]} in one file and in {units[1]} in another")
+    if others := [unit for unit in units if units_differ(unit, units[0])]:
+        raise InputError(f"column {name!r} is in {units[0]} in one file and in {others[0]} in another")
     whole = Column(name, np.zeros(0), units[0] if units else "")
     if any(part.categories for part in parts):
         labels = {label for part in parts for label in part.as_categories().categories}
