@@ -5,11 +5,14 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing, suppress
+from itertools import takewhile
 from pathlib import Path
 
+import click
 import pytest
 
-from tests.helpers import edgectl, eventually
+from edgectl.cli.main import main
+from tests.helpers import edgectl, eventually, free_port, running
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *(ROOT / "docs").rglob("*.md")]
@@ -20,7 +23,7 @@ def examples(page, language):
 
 
 def test_the_reference_is_up_to_date():
-    for name, text in runpy.run_path(ROOT / "docs/generate.py")["pages"]().items():
+    for name, text in runpy.run_path(str(ROOT / "docs/generate.py"))["pages"]().items():
         assert (ROOT / "docs/reference" / name).read_text() == text, "run `make docs`"
 
 
@@ -36,6 +39,34 @@ def test_every_link_leads_somewhere():
             if not target.exists() or (anchor and anchor not in anchors):
                 broken.append(f"{page.name}: {path}#{anchor}")
     assert broken == []
+
+
+def typed_commands():
+    for page in PAGES:
+        for block in re.findall(r"```(?:sh|console)\n(.*?)```", page.read_text(), re.S):
+            for line in re.findall(r"^(?:\$ | *)edgectl (.*)", block.replace("\\\n", " "), re.M):
+                yield (
+                    page.name,
+                    list(takewhile(lambda word: word not in "|>&&", shlex.split(line, comments=True))),
+                )
+
+
+def test_every_command_and_option_in_the_manual_exists():
+    def parse(command, words):
+        context = click.Context(command, **command.context_settings)
+        if isinstance(command, click.Group):
+            _, inner, rest = command.resolve_command(context, words)
+            return parse(inner, rest)
+        return command.make_parser(context).parse_args(words)
+
+    commands, wrong = list(typed_commands()), []
+    for page, words in [*commands, ("no page", ["hil", "run", "--quickly"])]:
+        try:
+            parse(main, words)
+        except click.UsageError as error:
+            wrong.append((page, error.format_message()))
+    assert len(commands) > 40
+    assert [page for page, _ in wrong] == ["no page"], wrong
 
 
 @pytest.mark.parametrize(
@@ -73,6 +104,35 @@ def test_the_first_loop_as_the_manual_types_it(station, mosquitto, program, tmp_
             eventually(lambda: stored(rows, "signal = 'level_loop.setpoint' AND value = 31"))
         finally:
             store.kill()
+
+
+def test_the_first_loop_reads_its_simulated_tank_as_commissioning_shows(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    config, plant = examples("configuration.md", "toml")
+    path = tmp_path / "tank1.toml"
+    path.write_text(config.replace('5020"', f'{free_port()}"\ntimeout = "20s"'))
+    (tmp_path / "plant.toml").write_text(plant)
+    words = ["edgectl", "hil", "serve", "plant.toml", "--config", "tank1.toml", "--json"]
+    with running(*words, cwd=tmp_path, stdout=subprocess.PIPE) as bench:
+        bench.stdout.readline()
+        said = re.sub(r"\d+\.\d s", "0.0 s", edgectl("read", path).stdout)
+    assert f"$ edgectl read tank1.toml\n{said}" in examples("commissioning.md", "console")
+
+
+def test_the_permit_and_the_stroke_test_as_commissioning_types_them(station):
+    loop = examples("configuration.md", "toml")[0].partition("[outputs.")[0].replace("tank1", station.name)
+    plc = examples("commissioning.md", "toml")[0].replace("192.168.1.10", "127.0.0.1:5020")
+    # The rack has 32 registers and no coils.
+    plc = plc.replace("coil:0", "holding:1").replace("holding:110", "holding:11").replace(":100", ":10")
+    station.path.write_text((loop + plc).replace('5020"', f'{station.rack.port}"\ntimeout = "20s"'))
+    station.rack.registers[1], station.rack.registers[10] = 1, 2400
+    station.start()
+    lines = "".join(examples("commissioning.md", "sh")[1:]).splitlines()
+    for line, reached in zip(lines, [{2400}, {2500}, {0}, range(100, 10_001)], strict=True):
+        _, verb, _, *arguments = shlex.split(line, comments=True)
+        assert station.cli(verb, *arguments).exit_code == 0, line
+        eventually(lambda reached=reached: station.rack.registers[10] in reached)
+    assert len(set(station.rack.written(11))) > 1
 
 
 def stored(path, condition):

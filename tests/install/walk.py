@@ -59,6 +59,7 @@ class Shell:
 
 def walk(shell):
     assert re.fullmatch(r"edgectl \S+\n", shell.run("--version"))
+    assert "/venv/bin/edgectl run /etc/edgectl/%i.toml" in shell.run("unit")
     assert "demo" in shell.run("demo --duration 5s")
     for plant in PLANTS:
         shell.run(f"init {plant} {plant}")
@@ -74,7 +75,7 @@ def walk(shell):
             assert daemon.wait(30) == 0
         shell.run(f"export {config} -o history.csv")
         shell.run(f"replay {config}")
-    for line, extra in [("inspect history.csv", "train"), ("console --broker mqtt://127.0.0.1:1", "console")]:
+    for line, extra in [("inspect history.csv", "train"), ("console --broker unused", "console")]:
         said = shell.run(line, 2)
         assert f"'{extra}' extra" in said and said.count("\n") == 1, said
 
