@@ -121,11 +121,20 @@ def parse_register(text: object) -> Register:
     pattern = r"\s*(holding|input|coil|discrete)\s*:\s*(?:0x([0-9a-f]{1,8})|([0-9]{1,9}))\s*"
     match = re.fullmatch(pattern, text.lower()) if isinstance(text, str) else None
     if match is None:
+        hint = manual_hint(str(text).strip()) or manual_hint("40001")
         raise ValueError(
             'must be holding, input, coil or discrete, then the zero-based wire address, as in "holding:100" '
-            '(a manual\'s 40001 usually means "holding:0")'
+            f"({hint})"
         )
     address = int(match[2], 16) if match[2] else int(match[3])
     if address >= ADDRESS_COUNT:
         raise ValueError(f"must have an address from 0 to {ADDRESS_COUNT - 1}")
     return Register(match[1], address)
+
+
+def manual_hint(number: str) -> str:
+    """What it means as a reference number, whose first digit is the table; nothing if it is not one."""
+    if not (re.fullmatch(r"[0134][0-9]{4,5}", number) and 1 <= int(number[1:]) <= ADDRESS_COUNT):
+        return ""
+    table = {"0": "coil", "1": "discrete", "3": "input", "4": "holding"}[number[0]]
+    return f'a manual\'s {number} usually means "{table}:{int(number[1:]) - 1}"'

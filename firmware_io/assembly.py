@@ -1,7 +1,7 @@
 """The parts of a scanner: built from the settings, or taken over from the scanner before a reload."""
 
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from math import isnan, nan
 from operator import attrgetter
 
@@ -12,11 +12,12 @@ from firmware_io.modbus.bus import BusLink
 from firmware_io.modbus.link import ModbusLink
 from firmware_io.modbus.outputs import Group, Outputs
 from firmware_io.modbus.plan import Numbered, by_device, plan_reads, plan_writes
+from firmware_io.modbus.request import InputRead
 from firmware_io.modbus.tcp import TcpLink
 from firmware_io.modbus.writes import Heartbeat
 from firmware_io.poller import Poller
 from firmware_io.quality import STALE
-from firmware_io.readings import InputRead, Readings
+from firmware_io.readings import Block, Readings
 from firmware_io.settings import Devices, Inputs, InputSettings, OutputPoint
 
 # The settings that a value depends on. It survives a reload that leaves them alone.
@@ -46,14 +47,20 @@ class Assembly:
         self.poller = poller
         self.changed: dict[str, Device] = {}
         self.devices = {name: Device(name, settings, self.changed) for name, settings in devices.items()}
-        self.readings = Readings(list(inputs.values()), poller.cycle_s)
+        self.readings = Readings()
         self.outputs = Outputs(list(outputs.values()))
         self.links: list[Link] = []
         self.modbus_links: list[ModbusLink] = []
         # Each with the places of the outputs that keep it going.
         self.heartbeats: list[tuple[Heartbeat, Sequence[int]]] = []
         self._build(by_device(devices, inputs), by_device(devices, outputs))
-        self.publish_inputs = self.readings.publisher(self.values, self.quality, self.sampled_s)
+        self.decode: Callable[[float], None] = lambda stamp_s: None
+        if inputs:
+            from firmware_io.decoding import Decoder  # Writing safe values must not wait for numba.
+
+            results = self.values, self.quality, self.sampled_s
+            self.decoder = Decoder(self.readings, list(inputs.values()), poller.cycle_s, results)
+            self.decode = self.decoder.decode
 
     def _build(
         self, inputs: dict[str, Numbered[InputSettings]], outputs: dict[str, Numbered[OutputPoint]]
@@ -74,7 +81,7 @@ class Assembly:
                 self._add_unit(link, device, inputs[device.name], outputs[device.name])
 
     def _add_instrument(self, device: Device, inputs: Numbered[InputSettings]) -> None:
-        block = self.readings.add_line(device.settings, [place for place, _ in inputs])
+        block = Block(self.readings, device.settings, [place for place, _ in inputs], None, 8 * len(inputs))
         self.links.append(LineLink(device, [point for _, point in inputs], block, self.poller))
 
     def _add_unit(
@@ -86,7 +93,8 @@ class Assembly:
     ) -> None:
         settings, cycle_s = device.settings, self.poller.cycle_s
         for span in plan_reads(settings, inputs, cycle_s):
-            link.polls.append(InputRead(device, span, self.readings.add_span(settings, span), cycle_s))
+            block = Block(self.readings, settings, span.places, span.first, span.first.data_bytes(span.count))
+            link.polls.append(InputRead(device, span, block, cycle_s))
         for span in plan_writes(settings, outputs, cycle_s):
             Group(self.outputs, link, device, span)
         if settings.heartbeat:
@@ -94,7 +102,7 @@ class Assembly:
             self.heartbeats.append((Heartbeat(link, device, settings.heartbeat), places))
 
     def take_over(self, old: "Assembly") -> None:
-        self.poller.stamp_s = old.poller.stamp_s
+        self.poller.set_time(old.poller.stamp_s)
         same = {
             name: old.devices[name]
             for name, device in self.devices.items()
@@ -112,7 +120,7 @@ class Assembly:
         self._take_outputs(old, same.keys() & {device.name for link in kept for device in link.devices})
 
     def _take_readings(self, old: "Assembly", devices: dict[str, Device]) -> None:
-        old.publish_inputs(old.poller.stamp_s)
+        old.decode(old.poller.stamp_s)
         old_places = {name: place for place, name in enumerate(old.inputs)}
         old_dated_s, dated_s = old.readings.dates_s(), {}
         for place, (name, point) in enumerate(self.inputs.items()):

@@ -21,6 +21,7 @@ def flush(parts: Assembly, demands: Sequence[float], now: float, deadline: float
     for write in sorted(outputs.writes, key=attrgetter("device.in_doubt")):
         write.link.cancel(write)
         write.acknowledged, write.failures, write.was_refused = None, 0, False
+        write.group.stored = None
         write.demand(demands, inf)
     for link in parts.modbus_links:
         link.hurry(now)

@@ -47,9 +47,8 @@ class LineLink(Link):
     def begin(self, now: float, stamp_s: float) -> None:
         if not self._request:
             self._check_stream(now, stamp_s)
-        elif self._due_s <= stamp_s + self.poller.cycle_s / 4:
-            due_s = self._due_s + self._period_s
-            self._due_s, self._wanted = due_s if due_s > stamp_s else stamp_s + self._period_s, True
+        elif self._due_s <= self.poller.soon_s:
+            self._due_s, self._wanted = self.poller.next_due_s(self._due_s, self._period_s), True
             if self.usable:
                 self.resume(now)
 
@@ -73,8 +72,7 @@ class LineLink(Link):
 
     def _reconnect_if_remote(self, now: float) -> None:
         if not self.endpoint.path:
-            self.proven = False
-            self.drop(now, None)
+            self.abandon(now)
 
     def resume(self, now: float) -> None:
         if not self._listening:

@@ -1,8 +1,9 @@
 """One socket or serial port, kept open: the part that Modbus links and line instruments share."""
 
-import os
 from abc import ABC, abstractmethod
 from math import inf
+from socket import MSG_DONTWAIT
+from time import monotonic
 from typing import Self
 
 from firmware_io.device import Device
@@ -26,6 +27,20 @@ def back_off_s(failures: int, first_s: float, longest_s: float) -> float:
 class Link(ABC):
     # What goes with the open port when a reload hands it to a new link.
     carried: tuple[str, ...] = ("usable", "proven", "fd", "_port", "_opened_at", "_next_step_at")
+    # CPython looks up every attribute and method the slow way on an object with over 30 in its dictionary.
+    __slots__ = (
+        *carried,
+        *(
+            "devices",
+            "poller",
+            "endpoint",
+            "wake_at",
+            "_opening",
+            "_unbroken_until",
+            "_failures",
+            "_full_chunks",
+        ),
+    )
 
     def __init__(self, devices: list[Device], poller: Poller) -> None:
         self.devices = devices
@@ -89,7 +104,7 @@ class Link(ABC):
     def wake(self, now: float) -> None:
         if self.usable:
             # After a stall of our own, a reply may be waiting that came in good time.
-            self.receive(now)
+            self.receive()
             if self.usable:
                 self.resume(now)
         elif now < self._next_step_at:
@@ -108,29 +123,29 @@ class Link(ABC):
         if not (self._port or self._opening):
             self._step_at(now)
 
-    def receive(self, now: float) -> None:
+    def receive(self, flags: int = MSG_DONTWAIT) -> bool:
+        """Read what has come, and deal with it. Whether there was anything."""
         try:
-            data = os.read(self.fd, CHUNK_BYTES)
+            data = self._port.recv(CHUNK_BYTES, flags)  # type: ignore[union-attr]
         except BlockingIOError:
-            return
+            return False
         except OSError as error:
-            self.broke(now, error)
-            return
-        if 0 < len(data) < CHUNK_BYTES:
-            self._full_chunks = 0
-            self.received(data, now)
-        elif not data:
-            self.broke(now, None)
-        elif self._full_chunks < FLOOD_CHUNKS:
-            self._full_chunks += 1
-            self.received(data, now)
+            self.broke(monotonic(), error)
+            return False
+        self._full_chunks = self._full_chunks + 1 if len(data) == CHUNK_BYTES else 0
+        if not data:
+            self.broke(monotonic(), None)
+        elif self._full_chunks <= FLOOD_CHUNKS:
+            self.received(data, monotonic())
         else:
-            self.proven = False
-            self.drop(now, f"{self.endpoint.place} sends data without end; check that it is the right port")
+            self.abandon(
+                monotonic(), f"{self.endpoint.place} sends data without end; check that it is the right port"
+            )
+        return True
 
     def transmit(self, data: bytes, now: float) -> None:
         try:
-            if os.write(self.fd, data) < len(data):
+            if self._port.send(data, MSG_DONTWAIT) < len(data):  # type: ignore[union-attr]
                 raise BlockingIOError(0, "it takes no more data")
         except OSError as error:
             self.broke(now, error)
@@ -150,6 +165,11 @@ class Link(ABC):
                 device.missed(reason)
         self._failures = 0 if worked else self._failures + 1
         self._open_later(now)
+
+    def abandon(self, now: float, reason: str | None = None) -> None:
+        """Drop it as one that does not work, even if it once did."""
+        self.proven = False
+        self.drop(now, reason)
 
     def renew(self, now: float, within_s: float) -> None:
         """Close it and open it again. If that takes no longer than given, its devices have not been lost."""
@@ -194,8 +214,8 @@ class Link(ABC):
         self.poller.watch(self._opening.fd, self._opening_ended)
         self._step_at(now + 1.5 * timeout_s)
 
-    def _opening_ended(self, now: float) -> None:
-        opening, self._opening = self._opening, None
+    def _opening_ended(self) -> None:
+        opening, self._opening, now = self._opening, None, monotonic()
         if opening is None:
             return
         self.poller.forget(opening.fd)

@@ -27,6 +27,7 @@ class Poller:
         self.cycle_s = cycle_s
         self.speed = speed
         self.stamp_s = nan  # The controller's time at the latest scan.
+        self.soon_s = nan  # Cycles jitter, so whatever is due by then is done in this one.
         self.timed: list[Timed] = []
         self.wake_at = inf  # No link needs waking before this.
         self.awaited: set[Timed] = set()  # The links that the cycle is waiting for.
@@ -38,14 +39,21 @@ class Poller:
             raise OSError(ctypes.get_errno(), "cannot create a timer")
         self._timer_at = 0.0
         self._itimerspec = (ctypes.c_long * 4)()
-        self._handlers: dict[int, Callable[[float], None]] = {}
+        self._handlers: dict[int, Callable[[], object]] = {}
         self._epoll.register(self._timer, select.EPOLLIN | select.EPOLLET)
         self._wake_fd = wake_fd
         if wake_fd is not None:
             self._handlers[wake_fd] = self._note_wake
             self._epoll.register(wake_fd, select.EPOLLIN | select.EPOLLONESHOT)
 
-    def watch(self, fd: int, handler: Callable[[float], None]) -> None:
+    def set_time(self, stamp_s: float) -> None:
+        self.stamp_s, self.soon_s = stamp_s, stamp_s + self.cycle_s / 4
+
+    def next_due_s(self, due_s: float, period_s: float) -> float:
+        """A period keeps its phase, unless it has fallen behind."""
+        return due_s + period_s if due_s + period_s > self.soon_s else self.stamp_s + period_s
+
+    def watch(self, fd: int, handler: Callable[[], object]) -> None:
         self._handlers[fd] = handler
         self._epoll.register(fd, select.EPOLLIN)
 
@@ -72,11 +80,10 @@ class Poller:
             timeout_s = until - now + 0.05
             if until != self._timer_at:
                 self._set_timer(until)
-        events = self._epoll.poll(timeout_s, _MOST_EVENTS)
-        now = monotonic()
-        for fd, _ in events:
+        for fd, _ in self._epoll.poll(timeout_s, _MOST_EVENTS):
             if fd in self._handlers:
-                self._handlers[fd](now)
+                self._handlers[fd]()
+        now = monotonic()
         if now >= self.wake_at:
             self._wake_links(now)
         return now
@@ -93,7 +100,7 @@ class Poller:
                 link.wake(now)
         self.wake_at = min([link.wake_at for link in self.timed], default=inf)
 
-    def _note_wake(self, now: float) -> None:
+    def _note_wake(self) -> None:
         self.woken = True
 
     def close(self) -> None:

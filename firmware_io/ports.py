@@ -15,7 +15,8 @@ import serial
 
 from firmware_io.address import Endpoint
 
-Port: TypeAlias = socket.socket | serial.Serial
+# How long a read that is told to wait does so. The kernel rounds that up to ticks of at most 10 ms.
+BLOCK_S, LONGEST_BLOCK_S = 0.01, 0.025
 
 _CURES = {
     errno.ECONNREFUSED: "check the port number, and that the device has a connection to spare",
@@ -24,6 +25,19 @@ _CURES = {
     errno.ENOENT: "check that the adapter is plugged in, and name it by its link in /dev/serial/by-id",
     errno.EACCES: "the user must be in the port's group, usually dialout",
 }
+
+
+class SerialPort(serial.Serial):
+    """With a socket's two methods. They never wait, whatever the flags."""
+
+    def recv(self, size: int, flags: int) -> bytes:
+        return os.read(self.fd, size)
+
+    def send(self, data: bytes, flags: int) -> int:
+        return os.write(self.fd, data)
+
+
+Port: TypeAlias = socket.socket | SerialPort
 
 
 class Opening:
@@ -63,13 +77,14 @@ def _close_if_opened(outcome: Future[Port]) -> None:
 
 
 def open_port(endpoint: Endpoint, timeout_s: float) -> Port:
-    """It may block, but the port that it returns does not."""
+    """It may block. The port that it returns does not, given MSG_DONTWAIT."""
     return _open_serial(endpoint) if endpoint.path else _connect(endpoint, timeout_s)
 
 
 def _connect(endpoint: Endpoint, timeout_s: float) -> socket.socket:
     connection = socket.create_connection((endpoint.host, endpoint.port), timeout_s)
-    connection.setblocking(False)
+    connection.setblocking(True)
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", 0, round(1e6 * BLOCK_S)))
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     for option, value in ((socket.TCP_KEEPIDLE, 5), (socket.TCP_KEEPINTVL, 2), (socket.TCP_KEEPCNT, 3)):
@@ -77,13 +92,11 @@ def _connect(endpoint: Endpoint, timeout_s: float) -> socket.socket:
     return connection
 
 
-def _open_serial(endpoint: Endpoint) -> serial.Serial:
+def _open_serial(endpoint: Endpoint) -> SerialPort:
     # A pseudo-terminal carries whole bytes, and refuses parity when it is opened a second time.
     is_virtual = os.path.realpath(endpoint.path).startswith("/dev/pts/")
     bits, parity, stops = "8N1" if is_virtual else endpoint.format  # type: ignore[str-unpack]
-    port = serial.Serial(
-        endpoint.path, endpoint.baud, int(bits), parity, int(stops), timeout=0, exclusive=True
-    )
+    port = SerialPort(endpoint.path, endpoint.baud, int(bits), parity, int(stops), timeout=0, exclusive=True)
     attributes = termios.tcgetattr(port.fileno())
     # pyserial turns parity checks off. With them on, a damaged character arrives as NUL, not as a digit.
     attributes[0] = (attributes[0] | termios.INPCK) & ~termios.IGNPAR

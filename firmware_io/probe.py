@@ -2,7 +2,7 @@
 
 import select
 from contextlib import closing
-from os import read, write
+from socket import MSG_DONTWAIT
 from time import monotonic
 from typing import get_args
 
@@ -70,9 +70,9 @@ def listen(settings: DeviceSettings, duration_s: float) -> bytes:
     waiter, end = select.poll(), monotonic() + duration_s
     waiter.register(port, select.POLLIN)
     try:
-        write(port.fileno(), (settings.request or "").encode("latin-1"))
+        port.send((settings.request or "").encode("latin-1"), MSG_DONTWAIT)
         while len(heard) < CHUNK_BYTES and (left_s := end - monotonic()) > 0 and waiter.poll(1e3 * left_s):
-            if not (data := read(port.fileno(), CHUNK_BYTES)):
+            if not (data := port.recv(CHUNK_BYTES, MSG_DONTWAIT)):
                 break
             heard += data
     except OSError as error:

@@ -10,6 +10,7 @@ from firmware_io.flush import flush
 from firmware_io.modbus.link import ModbusLink
 from firmware_io.modbus.writes import Heartbeat
 from firmware_io.poller import Poller
+from firmware_io.quality import BAD
 from firmware_io.settings import DeviceSettings, InputSettings, OutputPoint
 
 
@@ -35,13 +36,12 @@ class Scanner:
         self.values, self.quality, self.sampled_s = parts.values, parts.quality, parts.sampled_s
         self.output_status = bytearray(len(outputs))
         self._links, self._modbus_links, self._outputs = parts.links, parts.modbus_links, parts.outputs
-        self._changed, self._publish_inputs = parts.changed, parts.publish_inputs
+        self._changed, self._decode = parts.changed, parts.decode
         self._output_slots = slice(len(inputs), None)
         self._beating: list[Heartbeat] = []
         self._armed = bytes(len(outputs))
         self._started = False
         self._warmed_at: float | None = None
-        self._jitter_s = cycle_s / 4
 
     def take_over(self, old: "Scanner") -> None:
         """Between two cycles: keep what still holds of the scanner before a reload, and close the rest."""
@@ -67,7 +67,7 @@ class Scanner:
         began = now = monotonic()
         if not self._started:
             self._start(now, stamp_s)
-        poller.stamp_s = stamp_s
+        poller.set_time(stamp_s)
         for link in self._links:
             link.begin(now, stamp_s)
         if awaited:
@@ -75,6 +75,9 @@ class Scanner:
             self._publish(stamp_s)
             if meanwhile:
                 meanwhile()
+            if len(self._links) == 1:
+                self._modbus_links[0].await_replies(deadline)
+                now = monotonic()
         else:
             poller.serve(now, now)
         while awaited:
@@ -84,7 +87,7 @@ class Scanner:
         self._publish(stamp_s)
 
     def _publish(self, stamp_s: float) -> None:
-        self._publish_inputs(stamp_s)
+        self._decode(stamp_s)
         if self.output_status:
             outputs, slots = self._outputs, self._output_slots
             self.values[slots] = outputs.values
@@ -107,7 +110,7 @@ class Scanner:
     def _stop_waiting(self, budget_s: float) -> None:
         for link in self._modbus_links:
             if link in self._poller.awaited:
-                link.overran(budget_s)
+                link.pace.overran(budget_s)
         self._poller.awaited.clear()
 
     def write(self, demands: Sequence[float], armed: Sequence[int], deadline: float) -> None:
@@ -115,11 +118,10 @@ class Scanner:
 
         It returns once the writes are on their way; `idle` collects the acknowledgements.
         """
-        outputs, stamp_s = self._outputs, self._poller.stamp_s
+        outputs, soon_s = self._outputs, self._poller.soon_s
         demanded = bytes(map(isfinite, demands))
         if demanded != outputs.demanded:
             outputs.replan(demanded)
-        soon_s = stamp_s + self._jitter_s
         for write in outputs.writes:
             write.demand(demands, soon_s)
         now = monotonic()
@@ -136,7 +138,7 @@ class Scanner:
             self._send_the_rest(unsent, now, deadline)
         for heartbeat in self._beating:
             if not heartbeat.due_s > soon_s:
-                heartbeat.beat(soon_s, stamp_s)
+                heartbeat.beat()
                 heartbeat.link.advance(monotonic())
 
     def _send_the_rest(self, links: list[ModbusLink], began: float, deadline: float) -> None:
@@ -192,6 +194,13 @@ class Scanner:
 
     def is_lost(self, device: str) -> bool:
         return bool(self._parts.devices[device].failure)
+
+    def why_bad(self) -> dict[str, str]:
+        """For each input that is bad: what came, and which check it failed."""
+        inputs = enumerate(self._parts.inputs)
+        return {
+            name: self._parts.decoder.why_bad(place) for place, name in inputs if self.quality[place] == BAD
+        }
 
     def health(self) -> dict[str, dict[str, Any]]:
         """For each device in use: its state, counts and reply times."""

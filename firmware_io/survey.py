@@ -14,7 +14,7 @@ LONGEST_WAIT_S = 60.0
 
 
 class Survey:
-    """Its results hold `values`, `quality` and `age_s` by input, and the health of the `devices`."""
+    """Its results hold `values`, `quality`, `age_s` and, if bad, `why` by input; and `devices`' health."""
 
     def __init__(self, devices: Devices, inputs: Inputs, cycle_s: float) -> None:
         self._inputs = inputs
@@ -62,6 +62,7 @@ class Survey:
             "age_s": {
                 name: None if isnan(at_s) else self._time_s - at_s for name, (_, _, at_s) in rows.items()
             },
+            "why": self._scanner.why_bad(),
             "devices": self._scanner.health(),
         }
 

@@ -10,6 +10,7 @@ from firmware_io.modbus.echo import EchoFilter
 from firmware_io.modbus.framing import FRAMINGS, Found, FramingError
 from firmware_io.modbus.link import ModbusLink
 from firmware_io.modbus.messages import ACKNOWLEDGE, EXCEPTION_BIT, is_exception_to, mismatch_words
+from firmware_io.modbus.overdue import Missing, Overdue
 from firmware_io.modbus.repeats import Repeats
 from firmware_io.modbus.request import Read, Request
 from firmware_io.poller import Poller
@@ -17,6 +18,11 @@ from firmware_io.poller import Poller
 ONLY = b""  # The key of the one request that can be under way.
 # After a damaged or suspect frame, a better one gets this long beyond twice the unit's slowest time.
 SECOND_CHANCE_S = 0.05
+# A probe of a lost unit gets this long beyond twice its usual time. Now and then it gets the whole timeout.
+PROBE_MARGIN_S = 0.02
+PATIENT_PROBE_EVERY = 12
+# The share of its slowest turnaround that is still expected of a unit after each quicker one.
+TURNAROUND_KEPT = 0.99
 
 
 class EchoTest(Read):
@@ -31,16 +37,8 @@ class EchoTest(Read):
 class BusLink(ModbusLink):
     carried = (
         *ModbusLink.carried,
-        *(
-            "_echo",
-            "_arrears",
-            "_guarded_until",
-            "_repeats",
-            "_ended_at",
-            "_rest",
-            "_suspect",
-            "_suspect_at",
-        ),
+        *("_echo", "_arrears", "_overdue", "_repeats", "_guarded_until", "_turnaround_s"),
+        *("_wire_s", "_ended_at", "_rest", "_suspect", "_suspect_at"),
     )
 
     def __init__(self, devices: list[Device], poller: Poller) -> None:
@@ -51,7 +49,10 @@ class BusLink(ModbusLink):
         self._character_s = self.endpoint.character_s
         self._echo = EchoFilter(False if self._is_tcp else devices[0].settings.echo or None)
         self._arrears = Arrears()
-        self._guarded_until: dict[int, float] = {}  # By unit id.
+        self._overdue = Overdue()
+        self._guarded_until: dict[int, float] = {}  # These two are by unit id.
+        self._turnaround_s: dict[int, float] = {}
+        self._wire_s = 0.0  # Of the latest request and its reply.
         self._units = {device.settings.unit_id: device for device in devices}
         self._late_units: set[int] = set()
         self._latest = devices[0]  # Noise is counted against the device that was asked last.
@@ -89,9 +90,22 @@ class BusLink(ModbusLink):
         self._rest, self._suspect, self._damaged, self._hint = b"", b"", False, ""
         self._echo.sent(frame)
         self.pending[ONLY] = request
-        wire_s = self._character_s * (len(frame) + self._framing.frame_size(request.reply_size))
-        request.expires_at = now + wire_s + request.device.timeout_s
+        self._wire_s = self._character_s * (len(frame) + self._framing.frame_size(request.reply_size))
+        device = request.device
+        request.expires_at = (
+            now + self._wire_s + (self._probe_s(device) if device.failure else device.timeout_s)
+        )
         self.transmit(frame, now)
+
+    def _probe_s(self, device: Device) -> float:
+        """How long a lost unit may hold up those that work: about as long as it would if it answered."""
+        unit = device.settings.unit_id
+        is_patient = self.hurried or unit in self._late_units or device.misses % PATIENT_PROBE_EVERY == 0
+        # A gateway is busy for its own timeout, however soon we give up.
+        if is_patient or self._is_tcp or not self.has_working_unit():
+            return device.timeout_s
+        usual_s = self._turnaround_s.get(unit, max(self._turnaround_s.values(), default=inf))
+        return min(2 * usual_s + PROBE_MARGIN_S, device.timeout_s)
 
     def received(self, data: bytes, now: float) -> None:
         request = self.pending.get(ONLY)
@@ -116,14 +130,18 @@ class BusLink(ModbusLink):
         self.advance(now)
 
     def _match(self, request: Request, found: Found, now: float) -> None:
-        is_watched = not request.is_write and self._arrears.watches(request.expected, request.sent_at)
+        is_watched = self._arrears.watches(request.expected, request.sent_at)
         # Of several that fit, one that was seen before or came earlier is left over from another request.
         answers = [body for body in found.bodies if _answers(request, body)]
         answers.sort(key=lambda body: not self._may_be_repeat(request, body))
         for body in found.bodies:
             if not answers or body is not answers[-1]:
                 self._note_stray(request, body, now)
-        if answers and is_watched:
+        if (
+            answers
+            and not request.is_write
+            and (is_watched or self._mistakable_for(request, answers[-1], now))
+        ):
             self._await_rival(request, answers, now)
         elif answers:
             self._consider(request, answers[-1], now)
@@ -151,11 +169,24 @@ class BusLink(ModbusLink):
                 self._accept(request, reply, now)
         elif may_be_owed or self._repeats.is_likely_repeat(request.body, reply, now):
             self._suspect, self._suspect_at = reply, now
-        elif self._may_be_repeat(request, reply) and not request.is_confirming:
+        elif self._may_be_repeat(request, reply) and not request.doubted_reply:
             self._suspect, self._suspect_at = reply, now
             self._give_second_chance(request, now)
+        elif request.is_write and self._needs_confirming(request, reply, now):
+            self._ask_again(request, reply, now)  # At once, since the next value must not be kept waiting.
         else:
             self._accept(request, reply, now)
+
+    def _needs_confirming(self, request: Request, reply: bytes, now: float) -> bool:
+        if not request.worth_repeating or reply == request.doubted_reply:
+            return False
+        if missing := self._mistakable_for(request, reply, now):
+            missing.doubts_left -= 1
+            return True
+        return not request.doubted_reply and self._may_be_repeat(request, reply)
+
+    def _mistakable_for(self, request: Request, reply: bytes, now: float) -> Missing | None:
+        return self._overdue.mistakable_for(request, reply, now) if self._overdue.missing else None
 
     def _may_be_repeat(self, request: Request, reply: bytes) -> bool:
         return reply != request.last_reply and self._repeats.is_twin(request.body, reply)
@@ -180,8 +211,11 @@ class BusLink(ModbusLink):
     def _accept(self, request: Request, reply: bytes, now: float) -> None:
         self._end(request, self._framing.frame_size(len(reply)), now)
         self._repeats.accepted(request.body, reply)
-        self._late_units.discard(reply[0])
-        request.last_reply, request.is_confirming = reply, False
+        unit = reply[0]
+        self._late_units.discard(unit)
+        kept_s = TURNAROUND_KEPT * self._turnaround_s.get(unit, 0.0)
+        self._turnaround_s[unit] = max(now - request.sent_at - self._wire_s, kept_s)
+        request.last_reply, request.doubted_reply = reply, b""
         is_sure = not self._arrears.debts or self._arrears.answered(
             request.body, request.expected, request.sent_at, now
         )
@@ -221,18 +255,17 @@ class BusLink(ModbusLink):
             self.drop_if_dead(now)
 
     def _settle_suspect(self, request: Request, now: float) -> None:
-        """No other reply has come. It may have been lost, so one that may be a repeat is asked for again."""
-        if (
-            request.worth_repeating
-            and not request.is_confirming
-            and self._may_be_repeat(request, self._suspect)
-        ):
-            request.is_confirming = True
-            self._end(request, self._framing.frame_size(len(self._suspect)), now)
-            (self.writes if request.is_write else self.reads).appendleft(request)
-            return
-        request.sent_at += now - self._suspect_at  # The wait was ours, and is not part of the reply time.
-        self._accept(request, self._suspect, now)
+        """No other reply has come, but the right one may have been lost."""
+        if self._needs_confirming(request, self._suspect, now):
+            self._ask_again(request, self._suspect, now)
+        else:
+            request.sent_at += now - self._suspect_at  # The wait was ours, and is not part of the reply time.
+            self._accept(request, self._suspect, now)
+
+    def _ask_again(self, request: Request, reply: bytes, now: float) -> None:
+        request.doubted_reply = reply
+        self._end(request, self._framing.frame_size(len(reply)), now)
+        self.queue_of(request).appendleft(request)
 
     def _guard_s(self, device: Device) -> float:
         if self._is_tcp:
@@ -240,9 +273,10 @@ class BusLink(ModbusLink):
         return device.timeout_s if device.settings.guard_s is None else device.settings.guard_s
 
     def _owe(self, request: Request, now: float) -> None:
-        self._arrears.missed(
-            request.body, request.expected, request.sent_at, self._guard_s(request.device), now
-        )
+        request.doubted_reply = b""
+        if guard_s := self._guard_s(request.device):
+            self._overdue.missed(request, now)
+        self._arrears.missed(request.body, request.expected, request.sent_at, guard_s, now)
 
     def _timeout_hint(self, request: Request) -> str:
         echo = self._echo

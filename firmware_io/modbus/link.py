@@ -10,6 +10,7 @@ from firmware_io.device import Device
 from firmware_io.link import FIRST_BACK_OFF_S, LONGEST_BACK_OFF_S, Link, back_off_s
 from firmware_io.modbus.closing import MOMENT_S, ClosingHabit
 from firmware_io.modbus.messages import PASSING_EXCEPTIONS, exception_words
+from firmware_io.modbus.pace import Pace
 from firmware_io.modbus.request import Read, Request
 from firmware_io.poller import Poller
 from firmware_io.schema import format_duration
@@ -19,17 +20,15 @@ FIRST_PROBE_TIMEOUTS = 4
 LONGEST_PROBE_TIMEOUTS = 20
 LONGEST_PROBE_WAIT_S = 10.0
 HURRIED_RETRY_S = 0.05
-MOST_CYCLES_NOT_AWAITED = 255
-# The share of its record of overruns that a link keeps after each round in good time.
-STRIKES_KEPT = 0.9
 
 
 class ModbusLink(Link):
     """Subclasses put requests on the wire and match replies to them."""
 
-    carried = (
-        *Link.carried,
-        *("pending", "quiet_since", "cycles_not_awaited", "closing", "_strikes", "_budget_s"),
+    carried = (*Link.carried, "pending", "quiet_since", "closing", "pace")
+    __slots__ = (
+        *("pending", "quiet_since", "closing", "pace", "polls", "reads", "writes", "window", "gap_s"),
+        *("held_until", "hurried", "_reads_sent", "_probe_at", "_favour_until", "_asked_since_opening"),
     )
 
     def __init__(self, devices: list[Device], poller: Poller) -> None:
@@ -45,16 +44,11 @@ class ModbusLink(Link):
         self.held_until = inf if any(device.settings.pause_s for device in devices) else 0.0
         self.hurried = False
         self.closing = ClosingHabit()
-        self.cycles_not_awaited = 0
-        self._is_behind = False  # Reads from an earlier cycle were still waiting when this one began.
-        self._strikes = 0.0
+        self.pace = Pace()
         self._reads_sent = 0
         self._probe_at = 0.0
         self._favour_until = 0.0  # Until then, units that have missed nothing go first.
-        self._round_began_at = 0.0
-        self._budget_s = 0.0
         self._asked_since_opening = False
-        self._jitter_s = poller.cycle_s / 4
 
     @abstractmethod
     def send(self, request: Request, now: float) -> None:
@@ -80,10 +74,8 @@ class ModbusLink(Link):
         return True
 
     def begin(self, now: float, stamp_s: float) -> None:
-        reads = self.reads
-        in_order = not reads
-        behind = False
-        soon_s = stamp_s + self._jitter_s
+        reads, pace, soon_s = self.reads, self.pace, self.poller.soon_s
+        in_order, behind = not reads, False
         for read in self.polls:
             if read.busy:
                 behind = behind or not (read.device.in_doubt or read.misses)
@@ -93,19 +85,19 @@ class ModbusLink(Link):
                 reads.append(read)
                 if read.period_s:
                     in_order = False
-                    due_s = read.due_s + read.period_s
-                    read.due_s = due_s if due_s > soon_s else stamp_s + read.period_s
-        self._is_behind = behind
+                    read.due_s = self.poller.next_due_s(read.due_s, read.period_s)
         if not in_order:
             # The most urgent first, so that a long list of slow polls does not hold up a fast one.
             self.reads = deque(sorted(reads, key=attrgetter("needed_s")))
-        if self.cycles_not_awaited:
-            if not (behind or self.pending):
-                self.cycles_not_awaited -= 1
-            self._round_began_at = 0.0 if behind or not reads else now
+        pace.is_behind = behind
+        if pace.cycles_not_awaited:
+            pace.not_awaited(now, has_reads=bool(reads), is_busy=bool(self.pending))
         elif reads and self.usable and not (behind or (self.pending and self._asks_a_doubtful_unit())):
             self.poller.awaited.add(self)
         self.advance(now)
+
+    def await_replies(self, deadline: float) -> None:
+        """With no other link to serve, a subclass may have a quicker way to wait than the poller's."""
 
     def _asks_a_doubtful_unit(self) -> bool:
         return any(request.device.in_doubt or request.misses for request in self.pending.values())
@@ -122,14 +114,11 @@ class ModbusLink(Link):
     def is_prompt(self) -> bool:
         """Whether it is worth waiting for."""
         return self.usable and not (
-            self.cycles_not_awaited or self.writes[0].device.in_doubt or self._is_behind
+            self.pace.cycles_not_awaited or self.pace.is_behind or self.writes[0].device.in_doubt
         )
 
-    def overran(self, budget_s: float) -> None:
-        """The cycle waited for it in vain. The more often that happens, the longer it goes on without."""
-        self._strikes = min(2 * self._strikes + 1, MOST_CYCLES_NOT_AWAITED)
-        self.cycles_not_awaited = int(self._strikes) - 1
-        self._budget_s, self._is_behind = budget_s, True
+    def queue_of(self, request: Request) -> deque[Request]:
+        return self.writes if request.is_write else self.reads
 
     def queue_write(self, write: Request) -> None:
         write.busy = True
@@ -137,28 +126,26 @@ class ModbusLink(Link):
 
     def cancel(self, request: Request) -> None:
         """Take it out of the queue. If it is under way, it runs its course."""
-        queue = self.writes if request.is_write else self.reads
+        queue = self.queue_of(request)
         if request.busy and request in queue:
             queue.remove(request)
             request.busy = False
 
     def advance(self, now: float) -> None:
         """Send as much as may be sent."""
-        while self.usable and len(self.pending) < self.window:
-            writes, reads = self.writes, self.reads
+        while len(self.pending) < self.window and self.usable:
             request: Request | None
-            if not (writes or reads):
-                if not self.pending:
-                    self._round_ended(now)
+            if not (self.reads or self.writes):
+                self._end_round(now)
                 return
             if now < self.held_until:
                 if (request := self._choose(now)) is None:
                     return
             # Writes go first, but none goes twice without a read between, or a slow bus would never read.
-            elif writes and (writes[0].turn != self._reads_sent or not reads):
-                request = writes.popleft()
+            elif self.writes and (self.writes[0].turn != self._reads_sent or not self.reads):
+                request = self.writes.popleft()
             else:
-                request = reads.popleft()
+                request = self.reads.popleft()
             if request.is_write:
                 request.turn = self._reads_sent
                 request.prepare()
@@ -166,20 +153,18 @@ class ModbusLink(Link):
                 self._reads_sent += 1
             if request.misses or (request.device.in_doubt and request.device.last_error):
                 self.poller.awaited.discard(self)
-            request.sent_at, request.dated_s = now, self.poller.stamp_s
+            request.sent_at = now
+            request.dated_s = self.poller.stamp_s
             self._asked_since_opening = True
             self.send(request, now)
             if request.expires_at < self.wake_at:
                 self.wake_by(request.expires_at)
 
-    def _round_ended(self, now: float) -> None:
-        awaited = self.poller.awaited
-        if self in awaited:
-            awaited.remove(self)
-            self._strikes *= STRIKES_KEPT
-        elif now - self._round_began_at < self._budget_s:
-            self.cycles_not_awaited >>= 1
-            self._round_began_at = 0.0
+    def _end_round(self, now: float) -> None:
+        """Nothing more can be sent, so the round is over once the last reply has come."""
+        if not self.pending:
+            self.pace.round_ended(now, self in self.poller.awaited)
+            self.poller.awaited.discard(self)
 
     def _choose(self, now: float) -> Request | None:
         """The next request that nothing holds back. If there is none, the link is woken when there is."""
@@ -191,8 +176,7 @@ class ModbusLink(Link):
             {asked.device for asked in self.pending.values() if asked.device.misses}, now
         )
         if request is None:
-            if not self.pending:
-                self._round_ended(now)
+            self._end_round(now)
             return None
         if silence_s := self.gap_s + request.device.settings.pause_s:
             if self.pending:
@@ -202,7 +186,7 @@ class ModbusLink(Link):
                 return None
         if forerunner := self.forerunner(request):
             return forerunner
-        (self.writes if request.is_write else self.reads).remove(request)
+        self.queue_of(request).remove(request)
         return request
 
     def _next_free(self, passed: set[Device], now: float) -> Request | None:
@@ -285,7 +269,7 @@ class ModbusLink(Link):
     def got_exception(self, request: Request, code: int, now: float) -> None:
         device = request.device
         device.exceptions += 1
-        words = exception_words(code, is_write=request.is_write)
+        words = exception_words(code, request.first, is_write=request.is_write)
         if code in PASSING_EXCEPTIONS:
             if not self.proven:
                 self.prove(now)
@@ -327,17 +311,20 @@ class ModbusLink(Link):
         if request.worth_repeating:
             request.busy = True
             request.needed_s = max([read.needed_s for read in self.reads], default=request.needed_s)
-            (self.writes if request.is_write else self.reads).append(request)
+            self.queue_of(request).append(request)
 
     def _back_off(self, device: Device, now: float) -> None:
         failures = device.misses - device.settings.retries
-        if any(other.replies and not other.failure for other in self.devices):
+        if self.has_working_unit():
             device.free_at = self.hold(now + self._probe_wait_s(device, failures))
             # Several dead units must not be probed one after another.
             self._probe_at = self.hold(now + self._probe_wait_s(device, 1))
         else:
             wait_s = back_off_s(failures, FIRST_BACK_OFF_S, LONGEST_BACK_OFF_S) / self.poller.speed
             device.free_at = self.hold(now + wait_s)
+
+    def has_working_unit(self) -> bool:
+        return any(device.replies and not device.failure for device in self.devices)
 
     @staticmethod
     def _probe_wait_s(device: Device, failures: int) -> float:
@@ -352,8 +339,7 @@ class ModbusLink(Link):
             # Each waiting unit gets its turn first, or a dead one would keep the others from starting.
             and all(device.misses for device in self.busy_devices())
         ):
-            self.proven = False
-            self.drop(now, None)
+            self.abandon(now)
 
     def busy_devices(self) -> list[Device]:
         return [request.device for request in (*self.writes, *self.reads, *self.pending.values())]

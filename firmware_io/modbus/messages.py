@@ -5,7 +5,7 @@ A *body* is a message without its framing: the unit, the function code and the d
 
 from pymodbus.pdu import data_message
 
-from firmware_io.address import READ_FUNCTIONS, Register
+from firmware_io.address import READ_FUNCTIONS, Register, manual_hint
 
 _READS = {
     "coil": data_message.PDUreadCoils,
@@ -14,9 +14,9 @@ _READS = {
     "input": data_message.PDUreadInputRegisters,
 }
 EXCEPTION_BIT = 0x80
-ACKNOWLEDGE = 0x05
+ILLEGAL_ADDRESS, ACKNOWLEDGE = 0x02, 0x05
 # Devices answer a write function that they lack with either of these.
-WRONG_FUNCTION_EXCEPTIONS = frozenset({0x01, 0x02})
+WRONG_FUNCTION_EXCEPTIONS = frozenset({0x01, ILLEGAL_ADDRESS})
 # These say "not now", so they count as a reply that did not come. The others refuse the request itself.
 PASSING_EXCEPTIONS = frozenset({ACKNOWLEDGE, 0x06, 0x0A, 0x0B})
 # For each code: its meaning, then the likely cure for a read and for a write.
@@ -28,7 +28,7 @@ _EXCEPTIONS = {
     ),
     0x02: (
         "illegal data address",
-        "addresses are zero-based, so a manual's 40001 or register 1 is usually 0; "
+        "addresses are zero-based, so a manual's register 1 is usually 0; "
         "check the table too, and try a lower max_read",
         "addresses are zero-based; check that it is writable, and try write_function = 6 or 16",
     ),
@@ -74,9 +74,10 @@ def is_exception_to(request: bytes, reply: bytes) -> bool:
     return len(reply) == 3 and reply[0] == request[0] and reply[1] == request[1] | EXCEPTION_BIT
 
 
-def exception_words(code: int, *, is_write: bool) -> str:
+def exception_words(code: int, first: Register, *, is_write: bool) -> str:
     meaning, *cures = _EXCEPTIONS.get(code, ("not in the standard", *["see the device's manual"] * 2))
-    return f"exception {code:02X} ({meaning}); {cures[is_write]}"
+    hint = manual_hint(str(first.address)) if code == ILLEGAL_ADDRESS and first.address > 30000 else ""
+    return f"exception {code:02X} ({meaning}); {cures[is_write]}" + (hint and f"; {hint}")
 
 
 def mismatch_words(request: bytes, expected: bytes, reply: bytes) -> str:

@@ -80,6 +80,7 @@ class Group:
         self.writes: list[OutputWrite] = []
         self.readback = ReadBack(self, span) if outputs.points[span.places[0]].reads_own_register else None
         self.of = itemgetter(*span.places)
+        self.stored: bytes | None = None  # The latest write, once acknowledged. It outlasts a loss.
         self._apart = False
         self._is_reading = self.readback is not None
         outputs.groups.append(self)
@@ -113,7 +114,7 @@ class Group:
             write.demand(self.outputs.demands, -inf)
 
     def written(self, write: OutputWrite, raws: tuple[float, ...]) -> None:
-        outputs = self.outputs
+        outputs, self.stored = self.outputs, write.sent
         for (place, offset, scale, _, _, _), raw in zip(write.rows, raws, strict=True):
             if self.readback or outputs.demanded[place]:
                 outputs.values[place] = raw * scale + offset
@@ -122,6 +123,19 @@ class Group:
                 outputs.status[place] = WRITTEN
         if self._is_reading:
             self._steer_readback()
+
+    def spares(self, write: OutputWrite) -> bool:
+        """Whether a value stored before need not be sent again: the read-back shows it, or yet may."""
+        outputs, readback, place = self.outputs, self.readback, self.places[0]
+        if write.wanted != self.stored or not (readback and readback.data) or readback in self.device.faults:
+            return False
+        if outputs.status[place] & READ and outputs.values[place] == outputs.points[place].decode(
+            write.wanted
+        ):
+            write.sent, write.dated_s = write.wanted, outputs.sampled_s[place]
+            write.answered(b"")
+            return True
+        return outputs.quality[place] == STALE
 
     def places_to_read(self) -> list[int]:
         demanded, status = self.outputs.demanded, self.outputs.status
@@ -148,19 +162,18 @@ class Group:
 
 class ReadBack(Read):
     def __init__(self, group: Group, span: Span) -> None:
-        period_s = span.period_s if span.period_s > group.link.poller.cycle_s else 0.0
-        super().__init__(group.device, span.first, span.count, period_s)
+        super().__init__(group.device, span.first, span.count, span.own_period_s(group.link.poller.cycle_s))
         self._group = group
         self._known: dict[int, float] = {}
-        self._data = b""
+        self.data = b""
 
     def __str__(self) -> str:
         return super().__str__().replace("reading", "reading back", 1)
 
     def answered(self, data: bytes) -> None:
         outputs = self._group.outputs
-        if data != self._data:
-            self._data = data
+        if data != self.data:
+            self.data = data
             self._known = {place: self._decode(outputs.points[place], data) for place in self._group.places}
         for place in self._group.places_to_read():
             if isfinite(value := self._known[place]):

@@ -23,6 +23,10 @@ class Span:
     period_s: float
     places: list[int]
 
+    def own_period_s(self, cycle_s: float) -> float:
+        """Zero if it is read in every cycle."""
+        return self.period_s if self.period_s > cycle_s else 0.0
+
 
 def by_device(devices: Iterable[str], points: Mapping[str, AnyPoint]) -> dict[str, Numbered[AnyPoint]]:
     grouped: dict[str, Numbered[AnyPoint]] = {name: [] for name in devices}

@@ -2,10 +2,12 @@
 
 from math import inf, nan
 
-from firmware_io.address import Register
+from firmware_io.address import READ_FUNCTIONS, Register
 from firmware_io.device import Device
 from firmware_io.modbus.framing import FRAMINGS, MBAP_SIZE
 from firmware_io.modbus.messages import read_body, read_reply_start
+from firmware_io.modbus.plan import Span
+from firmware_io.readings import Block
 
 
 def length_header(body_size: int) -> bytes:
@@ -16,7 +18,6 @@ def length_header(body_size: int) -> bytes:
 class Request:
     """It is built once and sent again and again."""
 
-    is_write = False
     worth_repeating = True
 
     def __init__(self, device: Device, first: Register, count: int, body: bytes, expected: bytes) -> None:
@@ -24,6 +25,7 @@ class Request:
         self.first = first
         self.count = count
         self.body = body
+        self.is_write = body[1] not in READ_FUNCTIONS.values()
         self.expected = expected  # How the reply's body must begin.
         self.reply_size = len(expected) + (0 if self.is_write else expected[2])
         self.header = length_header(len(body))
@@ -38,7 +40,7 @@ class Request:
         self.misses = 0
         self.replies_at_miss = 0  # The device's count, to tell whether it has answered others since.
         self.last_reply = b""
-        self.is_confirming = False  # It is being sent again because its reply may have been a repeat.
+        self.doubted_reply = b""  # While it is sent again, because that may have been another request's.
 
     def __str__(self) -> str:
         last = f"-{self.first.address + self.count - 1}" if self.count > 1 else ""
@@ -72,3 +74,15 @@ class Read(Request):
         where = device.settings.unit_id, first, count
         super().__init__(device, first, count, read_body(*where), read_reply_start(*where))
         self.period_s = period_s
+
+
+class InputRead(Read):
+    def __init__(self, device: Device, span: Span, block: Block, cycle_s: float) -> None:
+        super().__init__(device, span.first, span.count, span.own_period_s(cycle_s))
+        self._block = block
+
+    def answered(self, data: bytes) -> None:
+        self._block.store(data, self.dated_s)
+
+    def refused(self, code: int) -> None:
+        self._block.fail(self.dated_s)

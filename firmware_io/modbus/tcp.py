@@ -1,6 +1,7 @@
 """Modbus TCP, where a transaction id ties each reply to its request."""
 
 from math import inf
+from time import monotonic
 
 from firmware_io.device import Device
 from firmware_io.modbus.framing import MBAP_SIZE, FramingError, split_mbap
@@ -8,6 +9,7 @@ from firmware_io.modbus.link import ModbusLink
 from firmware_io.modbus.messages import is_exception_to, mismatch_words
 from firmware_io.modbus.request import Request
 from firmware_io.poller import Poller
+from firmware_io.ports import LONGEST_BLOCK_S
 
 MOST_REMEMBERED = 64
 LONGEST_RUN_BYTES = 16384
@@ -35,12 +37,29 @@ class TcpLink(ModbusLink):
         request.expires_at = now + request.device.timeout_s
         self.transmit(key + request.header + request.body, now)
 
+    def await_replies(self, deadline: float) -> None:
+        """Waiting in the read itself spares a system call for each reply. It ends at the first silence."""
+        until, awaited = min(deadline, self.wake_at) - LONGEST_BLOCK_S, self.poller.awaited
+        while self.pending and awaited and monotonic() < until and self.receive(0):
+            pass
+
     def received(self, data: bytes, now: float) -> None:
-        if self._rest or len(data) < MBAP_SIZE or len(data) != MBAP_SIZE + data[5]:
+        if self._rest or not self._accept(data, now):
             self._reassemble(data, now)
-        else:
-            self._take(data, now)
         self.advance(now)
+
+    def _accept(self, frame: bytes, now: float) -> bool:
+        """Whether it is exactly the reply that a pending request expects."""
+        request = self.pending.get(key := frame[:2])
+        if request is None:
+            return False
+        start = key + request.reply_header + request.expected
+        if len(frame) != MBAP_SIZE + request.reply_size or not frame.startswith(start):
+            return False
+        del self.pending[key]
+        self.succeeded(request, now)
+        request.answered(frame[len(start) :])
+        return True
 
     def _reassemble(self, data: bytes, now: float) -> None:
         data = self._rest + data
@@ -56,27 +75,14 @@ class TcpLink(ModbusLink):
         else:
             self._rest = rest
         for frame in frames:
-            if self.fd >= 0:
-                self._take(frame, now)
+            if self.fd >= 0 and not self._accept(frame, now):
+                self._reject(frame[:2], frame[MBAP_SIZE:], now)
 
-    def _take(self, frame: bytes, now: float) -> None:
-        request = self.pending.get(frame[:2])
-        if request and frame.startswith(request.reply_header + request.expected, 2):
-            del self.pending[frame[:2]]
-            self.succeeded(request, now)
-            request.answered(frame[MBAP_SIZE + len(request.expected) :])
-            return
-        try:
-            split_mbap(frame)
-        except FramingError as error:
-            self._lose_place(str(error), now)
-            return
-        body = frame[MBAP_SIZE:]
+    def _reject(self, key: bytes, body: bytes, now: float) -> None:
+        request = self.pending.pop(key, None)
         if request is None:
-            self._note_stray(frame[:2])
-            return
-        del self.pending[frame[:2]]
-        if is_exception_to(request.body, body):
+            self._note_stray(key)
+        elif is_exception_to(request.body, body):
             self.got_exception(request, body[2], now)
         else:
             request.device.bad_replies += 1

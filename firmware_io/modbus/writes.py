@@ -26,8 +26,6 @@ LARGEST_HEARTBEAT = 32767
 class Write(Request):
     """`wanted` is the data as registers; a coil is a register that holds 0 or 1."""
 
-    is_write = True
-
     def __init__(self, link: ModbusLink, device: Device, first: Register, count: int) -> None:
         self.link = link
         self._is_bit = first.is_bit
@@ -74,10 +72,9 @@ class Heartbeat(Write):
         self.beats = 0
         device.on_loss.append(self.stop)
 
-    def beat(self, soon_s: float, stamp_s: float) -> None:
+    def beat(self) -> None:
         if not self.busy:
-            due_s = self.due_s + self.period_s
-            self.due_s = due_s if due_s > soon_s else stamp_s + self.period_s
+            self.due_s = self.link.poller.next_due_s(self.due_s, self.period_s)
             self.beats = self.beats + 1 & 1 if self._is_bit else self.beats % LARGEST_HEARTBEAT + 1
             self.wanted = self.beats.to_bytes(2)
             self.link.queue_write(self)
@@ -105,6 +102,7 @@ class OutputWrite(Write):
         ]
         self._positions = positions if positions != sorted(positions) else None
         self.refresh_s = points[0].refresh_s or inf
+        self.is_wearing = points[0].refresh_s is None  # The device may keep it in EEPROM.
         self.failures = 0
         self.was_refused = False
 
@@ -120,9 +118,14 @@ class OutputWrite(Write):
         self.wanted = data = self._reordered(data) if self._positions else data
         if self.busy or (data == self.sent and self.due_s > soon_s):
             return
-        self.link.queue_write(self)
+        if not (self.is_wearing and self.group.spares(self)):
+            self.link.queue_write(self)
         if self.device.failure:
             self.group.outputs.mark_failing(self.places)
+
+    def prepare(self) -> None:
+        super().prepare()
+        self.group.stored = None
 
     def _reordered(self, data: bytes) -> bytes:
         return bytes([data[position] for position in self._positions]) if self._positions else data

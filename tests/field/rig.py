@@ -15,6 +15,7 @@ from collections import defaultdict
 from contextlib import suppress
 
 from firmware_io.conflicts import problems
+from firmware_io.modbus.tcp import TcpLink
 from firmware_io.poller import Poller
 from firmware_io.quality import GOOD, QUALITY_NAMES
 from firmware_io.scanner import Scanner
@@ -50,7 +51,10 @@ class Clock:
         self.now_s, self.peers, self.waits_for_opening = 1000.0, peers, True
         serve = Poller.serve
         monkeypatch.setattr(Poller, "serve", lambda poller, now, until, *_: self._tick(serve, poller, until))
-        for module in ("poller", "scanner", "survey", "probe"):
+        monkeypatch.setattr(
+            TcpLink, "await_replies", lambda link, deadline: None
+        )  # It waits on the real clock.
+        for module in ("poller", "link", "scanner", "survey", "probe"):
             monkeypatch.setattr(f"firmware_io.{module}.monotonic", self)
 
     def __call__(self):

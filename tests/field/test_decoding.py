@@ -82,6 +82,31 @@ def test_decoding(field, wire, keys, expected):
         assert rig["x"] == pytest.approx(expected, rel=1e-5, abs=0)
 
 
+@pytest.mark.parametrize(
+    ("wire", "keys", "words_in_it"),
+    [
+        (
+            "EE25 4290",
+            FLOAT | {"valid": [0, 150]},
+            "sent EE25 4290, which as float32 ABCD gives -1.27864e+28; valid",
+        ),
+        ("0000 7FC0", FLOAT | {"order": "CDAB"}, "sent 0000 7FC0, which as float32 CDAB gives no number"),
+        ("FFFF", {"invalid_raw": [0xFFFF]}, "a marker in invalid_raw"),
+        ("01F4 8000", SCALED, "scale register holds -32768"),
+        ("0C80", CURRENT, "3.2 mA"),
+        ("0000", {"register": "holding:40101"}, "refused the read"),
+    ],
+)
+def test_a_bad_input_says_why(field, wire, keys, words_in_it):
+    peer, rig = field.one(inputs={"fine": "input:0", "x": {"register": "holding:0"} | keys})
+    peer.hold(0, *words(wire))
+    peer.holes = {40101}
+    rig.until(lambda: rig.quality("x") == "bad")
+    assert list(rig.scanner.why_bad()) == ["x"]
+    assert words_in_it in rig.scanner.why_bad()["x"]
+    assert "register" not in keys or 'means "holding:100"' in rig.health()["problem"]
+
+
 def test_every_type_and_order_is_written_and_read_as_the_settings_encode_it(field):
     kinds = [
         {"type": kind, "order": order, "scale": 0.5, "offset": -3}

@@ -7,7 +7,6 @@ import tomllib
 from pathlib import Path
 
 import pytest
-import serial
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -257,10 +256,10 @@ def test_a_polled_instrument_that_never_answers_is_asked_again(field):
 
 
 def test_a_real_port_gets_its_format_and_checks_parity(field, monkeypatch):
-    peer, asked, real = field.peer("serial"), [], serial.Serial
+    peer, asked, real = field.peer("serial"), [], ports.SerialPort
     monkeypatch.setattr(ports.os.path, "realpath", lambda path: "/dev/ttyUSB0")
     monkeypatch.setattr(
-        serial, "Serial", lambda path, *line, **more: asked.append(line) or real(path, **more)
+        ports, "SerialPort", lambda path, *line, **more: asked.append(line) or real(path, **more)
     )
     with ports.open_port(parse_url(peer.url + "&format=7E2"), 1.0) as port:
         assert termios.tcgetattr(port.fileno())[0] & termios.INPCK

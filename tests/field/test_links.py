@@ -147,6 +147,25 @@ def test_a_dead_unit_is_probed_sparingly_and_takes_no_other_with_it(field, schem
     rig.until_good()
 
 
+@pytest.mark.parametrize(("scheme", "collides"), [("modbus+rtu", False), ("modbus+rtu+tcp", True)])
+def test_a_probe_holds_a_bus_briefly_and_still_finds_a_slow_unit(field, scheme, collides):
+    peer = field.peer(scheme)
+    devices = {"live": {"url": peer.url}, "dead": {"url": peer.url, "unit_id": 2, "timeout": "100ms"}}
+    rig = field.rig(devices, X | {"y": {"device": "dead", "register": "holding:0"}})
+    rig.until(lambda: rig.health("dead")["timeouts"] == 5)
+    probes = [place for place, request in enumerate(peer.requests[:-1]) if request[0] == 2]
+    assert all(peer.request_times[place + 1] - peer.request_times[place] < 0.04 for place in probes[2:])
+
+    def slowly(request, frame):
+        if collides:
+            peer.outbox.clear()  # A unit that hears another request gives up its reply.
+        return [(0.07 * (request[0] == 2), frame)]
+
+    peer.units, peer.behave = {1, 2}, slowly
+    rig.until_good()
+    assert collides or rig.health("dead")["timeouts"] == 6
+
+
 @pytest.mark.parametrize("scheme", ["modbus+tcp", "modbus+rtu"])
 def test_a_device_that_ignores_one_read_still_gives_the_others(field, scheme):
     peer, rig = field.one(scheme, {"ignored": "holding:1", "x": "holding:5"}, timeout="20ms")
@@ -299,6 +318,21 @@ def test_the_wall_clock_is_never_consulted(field, monkeypatch):
         peer.wire.hang_up()
         peer.hold(0, 1)
         rig.until(lambda: rig["x"] == 1)
+
+
+def test_a_lone_device_is_waited_for_however_it_answers_but_not_past_the_deadline(real_field):
+    """On the real clock, where the wait begins in the read itself."""
+    peer, rig = real_field.one(inputs=X | {"y": "input:0"}, timeout="1h")
+    with real_field.serving():
+        rig.scanner.warm_up(time.monotonic() + 60)
+        for value, delay_s in ((1, 0), (2, 0.03)):
+            peer.hold(0, value)
+            peer.behave = lambda request, frame, delay_s=delay_s: [(0, frame[:4]), (delay_s, frame[4:])]
+            rig.scanner.scan(time.monotonic() + 60, value)
+            assert (list(rig.scanner.values), list(rig.scanner.sampled_s)) == ([value, 0], [value] * 2)
+        peer.units = set()
+        rig.scanner.scan(time.monotonic() + 0.05, 3)
+    assert list(rig.scanner.sampled_s) == [2, 2]
 
 
 def test_idle_ends_at_its_time_or_when_woken():

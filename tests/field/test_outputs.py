@@ -95,8 +95,32 @@ def test_an_unchanged_value_is_refreshed_unless_it_lives_in_eeprom(field):
     assert rig.time_s >= 3
     written(rig, "valve", 7)
     assert peer.writes.count("06 00 02 00 06") == 1
-    peer.wire.hang_up()
-    rig.until(lambda: peer.writes.count("06 00 02 00 06") == 2)
+
+
+@pytest.mark.parametrize("register", ["holding:2", "coil:2"])
+@pytest.mark.parametrize("is_withdrawn", [False, True])
+@pytest.mark.parametrize("after", ["holds it", "has lost it", "refuses reads", "ignores reads"])
+def test_after_a_loss_eeprom_is_written_again_only_if_it_may_have_to_be(field, register, is_withdrawn, after):
+    table, outputs = register.partition(":")[0], {"limit": {"register": register, "refresh": "never"}}
+    peer, rig = field.one(inputs={"x": "input:0"}, outputs=outputs, timeout="30ms")
+    rig.until_good()
+    written(rig, "limit", 1)
+    peer.wire.unplug()
+    rig.until(lambda: rig.status("limit") == FAILING)
+    if after == "has lost it":
+        peer.hold(2, 0, table=table)
+    elif after != "holds it":
+        peer.behave = lambda request, frame: (
+            frame if request[1] > 3 else peer.exception(request, 4) if after == "refuses reads" else None
+        )
+    if is_withdrawn:
+        rig.demand(limit=math.nan)
+        rig.step()
+    peer.wire.plug_in()
+    written(rig, "limit", 1)
+    count = 1 if after == "holds it" else 2
+    assert (peer.held(2, table), len(peer.writes)) == (1, count)
+    assert (flush(field, rig, 1), len(peer.writes)) == ([None], count + 1)
 
 
 def test_the_first_demand_is_sent_even_if_the_register_holds_it(field):

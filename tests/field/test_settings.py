@@ -3,6 +3,7 @@
 import pytest
 from pydantic import ValidationError
 
+from firmware_io.address import parse_register
 from firmware_io.bus_load import bus_loads
 from firmware_io.conflicts import problems
 from firmware_io.settings import DeviceSettings
@@ -123,3 +124,11 @@ def test_a_poll_period_that_cannot_be_met():
     assert "overloaded at 253%, so the poll period of 100 ms of x0 cannot be met" in found.warnings[0]
     assert found.errors == []
     assert "x0 will go stale" in load(RTU, 250, 0.1).errors[0]
+
+
+@pytest.mark.parametrize(
+    ("number", "meant"), [(40101, "holding:100"), ("300003", "input:2"), (7, "holding:0")]
+)
+def test_a_manuals_number_is_refused_and_worked_out(number, meant):
+    with pytest.raises(ValueError, match=f'usually means "{meant}"'):
+        parse_register(number)

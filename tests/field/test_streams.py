@@ -29,6 +29,7 @@ INPUTS = {
     "other": {"device": "other", "register": "holding:111"},
 }
 TRUTH = [111, 222, 0x01030207, 2111]
+MOST_NOISE = 5
 LINKS = {
     "tcp": ("modbus+tcp", {}),
     "tcp without ids": ("modbus+tcp", {"transaction_id": "ignore"}),
@@ -45,8 +46,6 @@ class World:
     def __init__(self, peer, kind, monkeypatch):
         self.peer, self.kind = peer, kind
         peer.units = {1, 2}
-        peer.hold(111, 111)
-        peer.hold(222, 222)
         peer.hold(7, 0x0103, 0x0207, table="input")
         peer.hold(111, 2111, unit=2)
         device = {"url": peer.url} | LINKS[kind][1]
@@ -55,16 +54,20 @@ class World:
         monkeypatch.setattr(scanner_module, "monotonic", lambda: self.now)
         monkeypatch.setattr(Poller, "serve", lambda poller, now, until, *_: self._serve(poller, until))
         monkeypatch.setattr(Link, "transmit", lambda link, data, now: self._transmit(data))
-        monkeypatch.setattr(Link, "receive", lambda link, now: None)
+        monkeypatch.setattr(Link, "receive", lambda link, *flags: False)
         monkeypatch.setattr(Link, "_open", lambda link, now: self._open(link))
 
     @staticmethod
     def outputs():
         return {"valve": "holding:1", "speed": {"register": "holding:5", "type": "uint32"}}
 
-    def start(self, fault):
-        """`fault(number, request, frame)` gives the (delay, bytes) pieces of each reply."""
+    def start(self, fault, noise=0):
+        """`fault(number, request, frame)` gives the (delay, bytes) pieces of each reply.
+
+        The two inputs whose replies look alike change by up to `noise` from one request to the next.
+        """
         self.close()
+        self.noise, self.chance = noise, random.Random(1)
         self.fault, self.now, self.count, self.arrivals, self.demand = fault, 1.0, 0, [], 0
         self.applied = defaultdict(set)
         self.scanner = Scanner(*self.tables, CYCLE_S)
@@ -83,6 +86,8 @@ class World:
         self.peer.heard = data
         request = self.peer._next_request()
         self.count += 1
+        for address in (111, 222):
+            self.peer.hold(address, address + self.chance.randint(0, self.noise))
         kept = self.peer.memory.copy()
         pieces = self.fault(self.count, request, self.peer.frame(self.peer._reply(request)))
         if not pieces:
@@ -109,7 +114,7 @@ class World:
         scanner, began = self.scanner, self.now
         scanner.scan(began + CYCLE_S / 2, began)
         for value, quality, truth in zip(scanner.values, scanner.quality, TRUTH, strict=False):
-            assert quality != GOOD or value == truth
+            assert quality != GOOD or truth <= value <= truth + self.noise
         for place, status in enumerate(scanner.output_status):
             assert not status & WRITTEN or scanner.values[len(TRUTH) + place] in self.applied[place]
         self.demand += 1
@@ -238,8 +243,39 @@ def test_every_reply_late(world):
         world.recover(after=40)
 
 
+@pytest.mark.parametrize("first", [1, 12], ids=["from the start", "after a while"])
+def test_a_link_that_holds_back_every_reply_for_many_timeouts(world, first, delays_s=(2.1, 3.8)):
+    def fault(delay_s, number, request, frame):
+        behind_s = max([at for at, *_ in world.arrivals], default=0) - world.now
+        return [(max(delay_s * (first <= number < 30), behind_s), frame)]
+
+    for delay_s in delays_s:
+        world.start(partial(fault, delay_s), MOST_NOISE)
+        world.recover(after=30)
+
+
+def test_a_reply_out_of_turn_in_place_of_a_lost_one(world):
+    """However late it is, and although no two readings are the same."""
+
+    def fault(late_s, number, request, frame):
+        if request[:4] == bytes([1, 3, 0, 111]) and number > 12 and not held:
+            held[:] = world.now + late_s, world.peer.frame(bytes([1, 3, 2, 0, 111 + MOST_NOISE]))
+            world.noise = MOST_NOISE
+            return []
+        if request[:4] == bytes([1, 3, 0, 222]) and len(held) == 2 and world.now > held[0]:
+            return [(0, held.pop())]
+        return [(0, frame)]
+
+    for late_s in (0.5, 1.5, 3, 20):
+        held = []
+        world.start(partial(fault, late_s))
+        while len(held) != 1:
+            world.cycle()
+        world.recover(after=world.count)
+
+
 @pytest.mark.parametrize("seed", range(4))
-def test_a_storm_of_faults(world, seed):
+def test_a_storm_of_faults(world, seed, noise=0, latest_s=1.5):
     generator = random.Random(seed)
     is_checked = world.peer.framing != "tcp"
 
@@ -250,7 +286,7 @@ def test_a_storm_of_faults(world, seed):
         return generator.choice(
             [
                 [],
-                [(generator.uniform(0, 1.5), frame)],
+                [(generator.uniform(0, latest_s), frame)],
                 [(0, world.peer.exception(request, generator.choice([2, 4, 6, 0x0B])))],
                 [(0, noise), (0.001, frame)],
                 [(0, noise)],
@@ -258,5 +294,5 @@ def test_a_storm_of_faults(world, seed):
             ]
         )
 
-    world.start(fault)
+    world.start(fault, noise)
     world.recover(after=300)
