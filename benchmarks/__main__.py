@@ -4,6 +4,7 @@ import os
 import platform
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 from benchmarks import PEERS
@@ -20,11 +21,16 @@ def topics():
 def passes(topic):
     """A topic may have peers that no other must see."""
     environment = os.environ | {"PYTHONPATH": str(PEERS / topic)}
-    return subprocess.run([sys.executable, "-m", f"benchmarks.{topic}"], env=environment).returncode == 0
+    began_s = time.monotonic()
+    status = subprocess.run([sys.executable, "-m", f"benchmarks.{topic}"], env=environment).returncode
+    print(f"\n({topic} took {time.monotonic() - began_s:.0f} s)", flush=True)
+    return status == 0
 
 
 def main():
     print(f"# {os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}", flush=True)
+    if unknown := set(sys.argv[1:]) - set(topics()):
+        sys.exit(f"there is no topic {', '.join(unknown)}; choose from {', '.join(topics())}")
     failed = [topic for topic in sys.argv[1:] or topics() if not passes(topic)]
     sys.exit(f"failed: {', '.join(failed)}" if failed else 0)
 

@@ -1,70 +1,71 @@
-"""Wall time of the everyday commands, on the sugar pan and on a controller with 10,000 tags."""
+"""Wall time of the short commands: those on a controller of 100 to 10,000 tags, and those that need none."""
 
 import subprocess
 import sys
-import time
-from statistics import median
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from benchmarks.rig.contenders import EDGECTL, commands, running, workplace
+from benchmarks.rig.contenders import commands, running, workplace
 from benchmarks.rig.devices import devices
 from benchmarks.rig.job import write_job
 from benchmarks.table import show
-from hil.catalog import find_plant
+from benchmarks.timing import EDGECTL, cost
 
-PLANTS = ("sugar_pan", "drum_dryer", "leaf_conditioning", "aluminium_cell", "lumber_kiln")
+TAGS = (100, 1000, 10_000)
+BESIDE_THE_DAEMON = {
+    "status": [],
+    "set": ["b3.setpoint", "51"],
+    "mode": ["valve0", "auto"],
+    "ack": [],
+    "shelve": ["high", "1min"],
+    "read": [],
+    "reload": [],
+}
 
 
-def wall_s(command, repeats=5):
-    def once():
-        began_s = time.monotonic()
-        subprocess.run(command, check=True, capture_output=True)
-        return time.monotonic() - began_s
-
-    return median(once() for _ in range(repeats))
+def wall_s(*words, folder=None, repeats=3):
+    return cost(EDGECTL, *words, folder=folder, repeats=repeats).wall_s
 
 
 def on_a_controller(tags):
     with workplace() as (folder, broker), devices(1, tags, 0.0) as field:
         write_job(folder, field.ports, tags, 0.1, broker.port)
-        lines = {
-            "status": [],
-            "set": ["b3.setpoint", "51"],
-            "mode": ["valve0", "auto"],
-            "ack": [],
-            "read": [],
-            "reload": [],
-            "check": [],
-            "export": ["-o", folder / "rows.csv"],
-            "replay": [],
-        }
+        config = folder / "job.toml"
         with running(commands(folder)["edgectl"], field):
-            times_s = {
-                verb: wall_s([EDGECTL, verb, folder / "job.toml", *more], 3) for verb, more in lines.items()
-            }
-        time.sleep(2)
-        return times_s | {"safe": wall_s([EDGECTL, "safe", folder / "job.toml"], 3)}
+            times_s = {verb: wall_s(verb, config, *more) for verb, more in BESIDE_THE_DAEMON.items()}
+        return times_s | {
+            "check": wall_s("check", config),
+            "safe": wall_s("safe", config),
+            "read, with no daemon": wall_s("read", config),
+            "probe": wall_s("probe", f"modbus+tcp://127.0.0.1:{field.ports[0]}", "input:0"),
+        }
+
+
+def by_themselves(folder):
+    yield "python -c pass", cost(sys.executable, "-c", "pass", repeats=3).wall_s
+    for line in ("--help", "unit", "schema config", "hil run --list"):
+        yield line, wall_s(*line.split())
+    for line in ("init sugar_pan pan", "check pan/sugar_pan.toml", "demo --duration 0s"):
+        yield line, wall_s(*line.split(), folder=folder, repeats=1)
+    # A name of its own, as a user may be serving the pan just now.
+    config = folder / "pan/sugar_pan.toml"
+    config.write_text(config.read_text().replace('"pan1"', '"benchmark"'))
+    serve = ["hil", "serve", "sugar_pan", "--free-ports", "--json", "--config", config]
+    yield "hil serve --duration 0s", wall_s(*serve, "--duration", "0s", repeats=1)
+    with subprocess.Popen([EDGECTL, *serve], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
+        try:
+            server.stdout.readline()
+            yield "hil inject", wall_s("hil", "inject", "--name", "benchmark", "freeze", "volume")
+        finally:
+            server.terminate()
 
 
 def main():
-    small, large = on_a_controller(100), on_a_controller(10_000)
-    show(
-        "Commands, s, at a 100 ms cycle",
-        ["", "100 tags", "10,000 tags"],
-        [[key, small[key], large[key]] for key in small],
-    )
-    rows = [
-        ["python -c pass", wall_s([sys.executable, "-c", "pass"])],
-        ["--help", wall_s([EDGECTL, "--help"])],
-    ]
-    rows.append(
-        ["check, the sugar pan", wall_s([EDGECTL, "check", find_plant("sugar_pan").config_path()], 3)]
-    )
-    rows.append(["hil run", wall_s([EDGECTL, "hil", "run", "--no-files"], 1)])
-    with workplace() as (folder, _):
-        for plant in PLANTS:
-            report = ["-o", folder / "campaign.html"]
-            rows.append([f"hil campaign {plant}", wall_s([EDGECTL, "hil", "campaign", plant, *report], 1)])
-    show("Other commands", ["", "s"], rows)
+    sizes = [on_a_controller(tags) for tags in TAGS]
+    rows = [[verb, *(size[verb] for size in sizes)] for verb in sizes[0]]
+    show("Commands, s, at a 100 ms cycle", ["", *(f"{tags:,} tags" for tags in TAGS)], rows)
+    with TemporaryDirectory() as folder:
+        show("Other commands", ["", "s"], list(by_themselves(Path(folder))))
 
 
 if __name__ == "__main__":

@@ -10,8 +10,9 @@ from statistics import median
 import orjson
 from playwright.sync_api import sync_playwright
 
-from benchmarks.rig.contenders import EDGECTL, cpu_s, workplace
+from benchmarks.rig.contenders import cpu_s, workplace
 from benchmarks.table import show
+from benchmarks.timing import EDGECTL
 from edgectl.telemetry.rows import Row, RowEncoder, dumps
 from hil.catalog import find_plant
 from hil.virtual import VirtualBench

@@ -1,13 +1,11 @@
 """The journal's cost to the loop, and the speed of export, replay and report."""
 
 import json
-import os
 import sqlite3
-import subprocess
 import sys
 import time
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,6 +13,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from benchmarks.table import show
+from benchmarks.timing import COST_HEADER, EDGECTL, Cost, cost
 from edgectl.config.load import parse_config
 from edgectl.config.source import ConfigSource
 from edgectl.core.controller import Controller
@@ -166,45 +165,44 @@ def lengthen(folder: Path, days: int) -> None:
             ).rowcount
 
 
-def timed(*arguments: object) -> list[float]:
-    """A Python process's seconds by the clock and of CPU, and its peak memory in MiB."""
-    began_s = time.perf_counter()
-    command = [sys.executable, *map(str, arguments)]
-    child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, child.returncode, usage = os.wait4(child.pid, 0)
-    if child.returncode:
-        raise SystemExit(f"{command} failed")
-    return [time.perf_counter() - began_s, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024]
-
-
-def reading(folder: Path) -> list[list[object]]:
-    plant, table = Plant(32), folder / "table.csv"
+def recorded(folder: Path, cycles: int) -> Path:
+    plant = Plant(32)
+    folder.mkdir()
     with closing(plant.journal(folder)) as journal:
-        for _ in range(RECORDED_CYCLES):
+        for _ in range(cycles):
             journal.record(plant.frame, plant.step())
+    return folder
 
-    def edgectl(verb: str, *options: object) -> list[float]:
-        return timed("-m", "edgectl", verb, "none.toml", "--state-dir", folder, *options)
 
-    rows: list[list[object]] = [["replay", f"{RECORDED_CYCLES:,} cycles", *edgectl("replay")]]
-    lengthen(folder, 3)
-    rows += [
-        ["export", "3 days", *edgectl("export", "-o", table)],
-        ["report", "3 days", *edgectl("report", "-o", folder / "report.html")],
-        ["pandas, on the export", "3 days", *timed("-c", PANDAS_REPORT, table)],
-    ]
-    lengthen(folder, 31)
-    return [*rows, ["report", "31 days", *edgectl("report", "-o", folder / "report.html")]]
+def edgectl(verb: str, folder: Path, *options: object) -> Cost:
+    return cost(EDGECTL, verb, "none.toml", "--state-dir", folder, *options)
+
+
+def reading(top: Path) -> Iterator[list[object]]:
+    for cycles in (RECORDED_CYCLES, 10 * RECORDED_CYCLES):
+        yield ["replay", f"{cycles:,} cycles", *edgectl("replay", recorded(top / str(cycles), cycles))]
+    folder, table, page = top / str(RECORDED_CYCLES), top / "table.csv", top / "report.html"
+    for days, verb, path in (
+        (1, "export", table),
+        (3, "report", page),
+        (10, "export", table),
+        (31, "report", page),
+    ):
+        lengthen(folder, days)
+        yield [verb, f"{days} d", *edgectl(verb, folder, "-o", path)]
+        if days == 10:
+            yield ["pandas, on the export", "10 d", *cost(sys.executable, "-c", PANDAS_REPORT, table)]
 
 
 def main() -> None:
     sys.setswitchinterval(SWITCH_INTERVAL_S)
     with TemporaryDirectory() as name:
-        # First, while this process is small: a child's peak memory starts from its parent's.
-        rows = reading(Path(name))
-    show(
-        "Reading: 32 inputs and 8 loops at a 1 s cycle", ["Job", "Span", "Seconds", "CPU s", "Peak MiB"], rows
-    )
+        # First, while this process is small.
+        show(
+            "Reading: 32 inputs and 8 loops at a 1 s cycle",
+            ["Job", "Span", *COST_HEADER],
+            reading(Path(name)),
+        )
     header = ["Inputs", "Recorder", "Median µs", "p99 µs", "Next cycle late, p99 µs", "Bytes a cycle"]
     show("Recording, with 2 ms between cycles", header, [*recording(100), *recording(1000)])
 

@@ -1,12 +1,12 @@
 """How fast the bench runs: each plant in virtual time and over the wire, and all the shipped scenarios."""
 
-import subprocess
-import sys
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks.table import show
+from benchmarks.timing import COST_HEADER, EDGECTL, cost
 from edgectl.config.load import load_config
 from hil.bench import Bench
 from hil.catalog import find_plant, find_scenarios, shipped_plants
@@ -15,6 +15,14 @@ from hil.virtual import VirtualBench
 
 CYCLES = 2000
 WIRE_CYCLES = 300
+LONG = """
+plant = "sugar_pan"
+duration = "{hours}h"
+options.strikes = 100
+
+[[expect]]
+always = "plant.volume < 60"
+"""
 
 
 def times_real_time(bench: Bench, cycles: int) -> float:
@@ -36,19 +44,28 @@ def plant_row(name: str) -> list[object]:
     return [name, config.controller.cycle_s, *speeds]
 
 
-def command_s(*options: str) -> float:
-    with TemporaryDirectory() as folder:
-        started_s = time.perf_counter()
-        words = [Path(sys.executable).with_name("edgectl"), "hil", "run", *options]
-        subprocess.run(words, cwd=folder, check=True, capture_output=True)
-        return time.perf_counter() - started_s
+def command_rows(folder: Path) -> Iterator[list[object]]:
+    for hours in (10, 100):
+        (folder / f"{hours}h.toml").write_text(LONG.format(hours=hours))
+    shipped = f"All {len(find_scenarios())} shipped scenarios"
+    lines = {
+        "One shipped scenario": "sugar_pan/steam_sag",
+        "The same over the wire": "sugar_pan/steam_sag --wire",
+        "10 h of the pan": "10h.toml",
+        "100 h of the pan": "100h.toml",
+        shipped: "",
+        f"{shipped}, with no files": "--no-files",
+    }
+    for title, line in lines.items():
+        yield [title, *cost(EDGECTL, "hil", "run", *line.split(), folder=folder)]
 
 
 def main() -> None:
+    # First, while this process is small.
+    with TemporaryDirectory() as folder:
+        show("edgectl hil run, with its reports", ["Run", *COST_HEADER], list(command_rows(Path(folder))))
     header = ["Plant", "Cycle, s", f"Virtual, {CYCLES:,} cycles", f"Virtual, {10 * CYCLES:,} cycles", "Wire"]
-    show("The bench, in times real time", header, map(plant_row, shipped_plants()))
-    rows = [["with JUnit and HTML reports", command_s()], ["with no files", command_s("--no-files")]]
-    show(f"edgectl hil run: {len(find_scenarios())} shipped scenarios", ["Run", "Seconds"], rows)
+    show("The bench from Python, in times real time", header, map(plant_row, shipped_plants()))
 
 
 if __name__ == "__main__":
