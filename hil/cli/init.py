@@ -5,6 +5,8 @@ from pathlib import Path
 
 import click
 
+from edgectl.cli.table import aligned
+
 
 @click.command("init")
 @click.argument("plant_name", metavar="PLANT")
@@ -29,6 +31,5 @@ def command(plant_name: str, target: Path) -> None:
         f"edgectl run {config}": "the daemon, in another terminal",
         f"edgectl mode {config} OUTPUT auto": "let it move a valve",
     }
-    width = max(map(len, steps))
     click.echo(f"Copied {len(starter.files)} files to {target}. Every output starts in shadow. Next:\n")
-    click.echo("\n".join(f"  {step:<{width}}  # {why}" for step, why in steps.items()))
+    click.echo("\n".join(aligned([("", step, f"# {why}") for step, why in steps.items()])))

@@ -4,15 +4,14 @@ import signal
 import tomllib
 from collections.abc import Iterable
 from math import inf, isfinite
-from pathlib import Path
 from types import FrameType
 from typing import Any
 
 import click
 
+from edgectl.cli.options import DURATION
 from edgectl.errors import InputError
 
-FILE = click.Path(dir_okay=False, path_type=Path)
 seed_option = click.option("--seed", type=click.IntRange(0, 2**62), help="All chance follows from it.")
 
 
@@ -30,22 +29,11 @@ def parse_pairs(texts: Iterable[str]) -> dict[str, Any]:
     return pairs
 
 
-def _seconds(context: click.Context, parameter: click.Parameter, text: str | None) -> float:
-    if text is None:
-        return inf
-    from firmware_io.schema import parse_duration
-
-    try:
-        return parse_duration(text)
-    except ValueError as error:
-        raise click.BadParameter(str(error)) from None
-
-
 duration_option = click.option(
     "--duration",
     "duration_s",
-    callback=_seconds,
-    metavar="TIME",
+    type=DURATION,
+    callback=lambda context, parameter, seconds: inf if seconds is None else seconds,
     help="Stop after this much wall time, as in 30s.",
 )
 

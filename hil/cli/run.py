@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from edgectl.cli.options import json_option, print_json
+from edgectl.cli.options import FILE, json_option, print_json
 from edgectl.errors import InputError, needs_extra
-from hil.cli.options import FILE, interrupt_on_signals, parse_pairs, seed_option
+from hil.cli.options import interrupt_on_signals, parse_pairs, seed_option
 
 if TYPE_CHECKING:
     from hil.scenario.outcome import Outcome

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from edgectl.cli.options import json_option
-from hil.cli.options import FILE, duration_option, interrupt_on_signals, parse_pairs, seed_option
+from edgectl.cli.options import FILE, json_option
+from hil.cli.options import duration_option, interrupt_on_signals, parse_pairs, seed_option
 
 
 @click.command("serve")

@@ -8,6 +8,7 @@ import click
 from rich.console import Console
 from rich.live import Live
 
+from edgectl.cli.table import aligned
 from edgectl.config.load import Config
 from edgectl.errors import EdgectlError
 from hil.demo.bench import DemoBench
@@ -98,5 +99,4 @@ def _daemon_facts(bench: DemoBench, wall_s: float) -> dict[str, str]:
 
 
 def _aligned(lines: dict[str, str]) -> str:
-    width = max(map(len, lines))
-    return "".join(f"  {label:<{width}}  {text}\n" for label, text in lines.items())
+    return "\n".join(aligned([("", *line) for line in lines.items()])) + "\n"

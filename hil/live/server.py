@@ -9,6 +9,7 @@ from pathlib import Path
 import click
 
 from edgectl.cli.options import print_json, state_folder
+from edgectl.cli.table import aligned
 from edgectl.config.load import Config
 from edgectl.errors import EdgectlError
 from edgectl.runtime.lock import holding_folder
@@ -66,9 +67,9 @@ class Server:
                 {"name": bench.config.controller.name, "devices": urls, "config": str(self.config_path)}
             )
             return
-        title, width = bench.plant.title or type(bench.plant).__name__, max(map(len, urls), default=0)
+        title = bench.plant.title or type(bench.plant).__name__
         click.echo(f"{title}, simulated in real time with seed {bench.plant.seed}\n")
-        click.echo("".join(f"  {name:<{width}}  {url}\n" for name, url in urls.items()))
+        click.echo("\n".join(aligned([("", *pair) for pair in urls.items()])) + "\n")
         devices = bench.config.devices
         moved = [name for name, url in urls.items() if parse_url(url) != devices[name].endpoint]
         if bench.level != "hardware":

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent
 
+from edgectl.cli.table import aligned
 from edgectl.saving import replacing
 from hil.recording import clock
 from hil.scenario.outcome import Outcome, Result, Verdict
@@ -29,18 +30,13 @@ def reason(verdict: Verdict) -> str:
     return verdict.detail if verdict.failed_s is None else f"at {clock(verdict.failed_s)} {verdict.detail}"
 
 
-def rows_around(verdict: Verdict) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*verdict.around, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in verdict.around]
-
-
 def lines_of(outcome: Outcome, options: Sequence[str] = ()) -> list[str]:
     lines = [f"{outcome.result.upper()} {outcome.name}: {outcome.title}"]
     for verdict in outcome.verdicts:
         lines.append(
             f"  {verdict.result}  {verdict.title}" + (f": {reason(verdict)}" if verdict.detail else "")
         )
-        lines += [f"        {row}" for row in rows_around(verdict)]
+        lines += [f"        {row}" for row in aligned(verdict.around)]
     if outcome.result == "fail":
         lines.append(f"  To repeat it: {repeat_command(outcome, options)}")
     return lines
@@ -85,7 +81,7 @@ def write_junit(path: Path, outcomes: Sequence[Outcome], options: Sequence[str] 
                 SubElement(case, "skipped", message=verdict.detail)
             elif verdict.result == "fail":
                 failure = SubElement(case, "failure", message=reason(verdict))
-                failure.text = "\n".join([*rows_around(verdict), repeat_command(outcome, options)])
+                failure.text = "\n".join([*aligned(verdict.around), repeat_command(outcome, options)])
     for element in root.iter():
         element.text = element.text and _NOT_XML.sub("\ufffd", element.text)
         element.attrib = {key: _NOT_XML.sub("\ufffd", text) for key, text in element.attrib.items()}
