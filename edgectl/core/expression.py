@@ -166,17 +166,11 @@ class _Translator:
         inner = partial(self._term, depth=depth + 1)
         match node:
             case ast.Constant(value=int() | float() as number):
-                if abs(number) > 1e308:
-                    raise ExpressionError("a number in it is too large")
-                return repr(float(number))
+                return _number(number)
             case ast.Name() | ast.Attribute():
                 return self._signal(_signal_name(node))
-            case ast.BinOp(left, sign, right) if type(sign) in ARITHMETIC:
-                return self._assign(ARITHMETIC[type(sign)].format(inner(left), inner(right)))
-            case ast.BinOp():
-                raise ExpressionError(
-                    "the operators are + - * / // % and ** for a power; for logic write and, or, not"
-                )
+            case ast.BinOp(left, sign, right):
+                return self._arithmetic(sign, inner(left), inner(right))
             case ast.UnaryOp(sign, operand) if type(sign) in UNARY:
                 return self._assign(UNARY[type(sign)].format(inner(operand)))
             case ast.BoolOp(sign, operands):
@@ -197,6 +191,13 @@ class _Translator:
             return repr(CONSTANTS[name])
         self.indices.append(self.resolve(name, False))
         return self._assign(f"values[{self.indices[-1]:d}]")
+
+    def _arithmetic(self, sign: ast.operator, left: str, right: str) -> str:
+        if type(sign) not in ARITHMETIC:
+            raise ExpressionError(
+                "the operators are + - * / // % and ** for a power; for logic write and, or, not"
+            )
+        return self._assign(ARITHMETIC[type(sign)].format(left, right))
 
     def _comparison(self, sign: ast.cmpop, left: str, right: str) -> str:
         if type(sign) not in COMPARISONS:
@@ -228,6 +229,12 @@ class _Translator:
         _count_arguments(name, arguments, *FUNCTIONS[name][1:])
         terms = [inner(argument) for argument in arguments]
         return self._if_known(f"{name}({', '.join(terms)})", *terms)
+
+
+def _number(number: float) -> str:
+    if abs(number) > 1e308:
+        raise ExpressionError("a number in it is too large")
+    return repr(float(number))
 
 
 def _count_arguments(name: str, arguments: list[ast.expr], fewest: int, most: int) -> None:

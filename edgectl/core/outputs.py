@@ -7,7 +7,7 @@ from edgectl.config.tables import OutputSettings
 from edgectl.core.block import TIME_TOLERANCE_S, Tick
 from edgectl.core.frame import AUTO, MANUAL, MODES, SAFE, SHADOW, UNRECORDED
 from edgectl.core.interlocks import Interlock
-from edgectl.core.signals import IGNORED, LIMITED, OBEYED
+from edgectl.core.signals import IGNORED, LIMITED, OBEYED, UNHEARD
 from edgectl.core.wiring import Wiring
 from firmware_io.quality import FAILING, GOOD, QUALITY_NAMES, READ, WRITTEN
 
@@ -290,11 +290,13 @@ class Output:
             self.astray_alarm(self._astray(time_s))
 
     def propose(self, source: float) -> None:
-        if (interlock := self._tripping_interlock()) is None:
-            proposal = min(max(source, self.low), self.high)
-        else:
+        if interlock := self._tripping_interlock():
             safe = interlock.value if self.settings.safe == "hold" else self.settings.safe
             proposal = nan if safe is None else safe
+        elif self.table.feedback[self.source] == UNHEARD and self.table.infos[self.source].steered:
+            proposal = nan  # A controller that has not yet been told where the valve is would not be obeyed.
+        else:
+            proposal = min(max(source, self.low), self.high)
         self.table.put(self.proposed, proposal, self.table.quality[self.source])
 
     def _astray(self, time_s: float) -> str | None:

@@ -93,3 +93,11 @@ def test_a_proposal_starts_from_the_valve_each_time_and_outlives_a_snapshot():
     one.mode("valve", "shadow")
     one.status["valve"] = READ
     assert trace(one, "valve.proposed", 2) == approx([one.registers["valve"]] * 2, abs=1.1)
+
+
+def test_nothing_is_proposed_until_the_loop_knows_where_the_valve_is():
+    one = rig(pid(), valve="loop")
+    one.registers["valve"], one.readings = 40.0, {"a": 45}
+    one.mode("valve", "shadow")
+    assert math.isnan(one["valve.proposed"])
+    assert trace(one, "valve.proposed", 1) == approx([40])

@@ -1,10 +1,8 @@
 """A small plant whose controller keeps a journal, stepped as the daemon steps it."""
 
 import random
-from types import SimpleNamespace
 
 from edgectl.journal.writer import Journal
-from tests import helpers
 from tests.core.rig import Rig
 from tests.helpers import eventually
 
@@ -102,11 +100,3 @@ class Recording(Rig):
     def close(self):
         self.journal.close(within_s=60)
         return self
-
-
-wait_until = eventually
-
-
-def edgectl(*arguments):
-    result = helpers.edgectl(*arguments)
-    return SimpleNamespace(status=result.exit_code, out=result.stdout, error=result.stderr)

@@ -20,9 +20,9 @@ from edgectl.errors import EdgectlError
 from edgectl.journal.reader import Reader
 from edgectl.runtime.client import request
 from edgectl.runtime.state_file import read_state
-from tests.journal.recording import edgectl, wait_until
+from tests.helpers import edgectl, eventually
 from tests.proofs.forking import ForkingService
-from tests.proofs.live import PATIENCE_S, serving_device
+from tests.proofs.live import serving_device
 
 LEVEL, HEARTBEAT = 0, 100
 ADDRESSES = {"feed": 10, "vent": 20, "damper": 30, "spare": 40, "toggled": 50}
@@ -120,7 +120,7 @@ class Trial:
         self.daemon.start("run", self.config_path)
         self.daemon.hear("READY=1")
         self.run += 1
-        wait_until(lambda: self.ask("signals")["cycle"] >= 5)
+        eventually(lambda: self.ask("signals")["cycle"] >= 5)
 
     def stop(self):
         assert self.daemon.stop() == 0
@@ -149,7 +149,7 @@ class Trial:
         def written(name):
             return self.device.written_to(ADDRESSES[name], self.writes_before_start)
 
-        wait_until(lambda: written("feed") and written("vent"))
+        eventually(lambda: written("feed") and written("vent"))
         assert abs(written("feed")[0] - self.words_before_start[ADDRESSES["feed"]]) <= FIRST_MOVE_WORDS + 1
         assert set(written("vent")) == {self.words_before_start[ADDRESSES["vent"]]}
         self.ask("mode", {"feed": "auto", "damper": "auto"})
@@ -161,7 +161,7 @@ class Trial:
         time.sleep(self.random.uniform(0, 1.5))
         self.daemon.kill()
         operator.join()
-        wait_until(lambda: not self.device.connections)
+        eventually(lambda: not self.device.connections)
         for name, values in self.possible.items():
             self.possible[name] = {operator.done[name]} if name in operator.done else values
             self.possible[name] |= {operator.unanswered[name]} if name in operator.unanswered else set()
@@ -180,12 +180,10 @@ class Trial:
     def kill_while_starting(self):
         """Once it holds its name, since until then it has touched no file."""
         self.daemon.start("run", self.config_path)
-        wait_until(
-            lambda: f"@edgectl/kills-{os.getpid()}\n" in Path("/proc/net/unix").read_text(), PATIENCE_S
-        )
+        eventually(lambda: f"@edgectl/kills-{os.getpid()}\n" in Path("/proc/net/unix").read_text())
         time.sleep(self.random.expovariate(1 / 0.15))
         self.daemon.kill()
-        wait_until(lambda: not self.device.connections)
+        eventually(lambda: not self.device.connections)
         if read_state(self.state_dir).run > self.run:
             self.run += 1
             self.crashes_in_a_row += 1
@@ -219,8 +217,8 @@ class Trial:
     def check_the_record(self):
         assert not list(self.state_dir.glob("*damaged*"))
         replay = edgectl("replay", self.config_path, "--json")
-        assert replay.status == 0, replay
-        outcome = json.loads(replay.out)
+        assert replay.exit_code == 0, replay.output
+        outcome = json.loads(replay.stdout)
         assert (outcome["gaps"], outcome["skipped_cycles"]) == ([], 0)
         self.counts["cycles replayed"] = outcome["cycles"]
 

@@ -157,4 +157,6 @@ class Mischief:
             [0.1, 1.0, 1.0, 5.0, RESUME_WITHIN_S - 3, RESUME_WITHIN_S + 0.01, 1e4]
         )
         self.simulation.restart(downtime_s, crash=kind != "stop", power_cut=kind == "power cut")
+        if self.random.random() < 0.3:
+            return kind, downtime_s, "and before its first cycle", *self.restart()
         return kind, downtime_s

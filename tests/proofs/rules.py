@@ -5,7 +5,7 @@ It works out for itself which modes and values were allowed.
 """
 
 from collections import Counter, deque
-from math import inf, isfinite, isnan, nan
+from math import inf, isnan, nan
 from typing import NamedTuple
 
 from tests.proofs.design import CYCLE_S, HOLD_TRIPS_TO, INTERLOCKS, STALE_AFTER_S, TIMEOUT_S
@@ -60,8 +60,11 @@ class Watch:
         self._begin_run()
 
     def _begin_run(self):
-        self.grace_until_s = self.last_mode = self.last_time_s = None
-        self.last_demand = nan
+        self.grace_until_s = self.last_time_s = None
+        self.last_demand, self.was_acknowledged = nan, False
+        self.driving = False  # It has been moved or held in auto or manual, without a break until now.
+        self.interlock_has_acted = bool(self.valve.interlock)  # It may have moved a holding valve.
+        self.excused_until_s = None  # Until then its signals may be missing, unless they have all come.
         self.moved = False  # Written since it became live, so that a crash must not leave it there.
         self._afresh()
 
@@ -84,9 +87,7 @@ class Watch:
     def reloaded(self, valve):
         self.valve = valve
         if valve.permit is None and not self.permitted:
-            standing = self.may_trip  # A fault does not begin anew because the permit's key has gone.
             self._take_permit(True)
-            self.may_trip = standing
             self.on_disk.add(self._durable())
         if self.must_trip.since_s is None:
             self.grace_until_s = None
@@ -97,9 +98,12 @@ class Watch:
         self.latest.append((seen, *commands))
         if self.grace_until_s is None:
             self.grace_until_s = seen.time_s + START_GRACE_S
+        if self.excused_until_s is None:
+            self.excused_until_s = seen.time_s + STALE_AFTER_S - 2 * SLACK
         permitted = valve.permit is None or abs(readings[valve.permit]) > 0
         guarded = readings[valve.interlock] if valve.interlock else -inf
         self.tripping, self.blind = guarded > INTERLOCKS.get(valve.interlock, inf), isnan(guarded)
+        self.interlock_has_acted = self.tripping or self.blind or self.interlock_has_acted
         self.wish = valve.wish(readings)
         self.readback = readings[valve.readback] if valve.readback else seen.known
         for command in commands:
@@ -110,7 +114,6 @@ class Watch:
         if self.mode == "shadow" or not permitted:
             self._require(isnan(seen.demand), "nothing is written in shadow or without a permit")
             self._require(seen.mode == self.mode, "a mode changes only for a reason")
-            self.may_trip.run(self._has_fault(seen, "auto") or isnan(self.readback), seen.time_s)
             self.counts["cycles unarmed"] += 1
         elif closing:
             self._check_mode(seen)
@@ -119,15 +122,25 @@ class Watch:
             self._require(abs(seen.demand) != inf, "only numbers are written")
             (self._check_safe if self.mode == "safe" else self._check_move)(seen)
             self.moved |= not isnan(seen.demand)
-        self.last_demand, self.last_mode, self.last_time_s = seen.demand, seen.mode, seen.time_s
+        self.interlock_has_acted &= self.mode == "safe"
+        self.driving = self.mode != "safe" and not isnan(seen.demand)
+        live_mode = self.mode if self.permitted and self.mode != "shadow" else "auto"
+        if live_mode == "safe" or not self._has_fault(seen, live_mode):
+            self.excused_until_s = -inf
+        self.last_demand, self.last_time_s = seen.demand, seen.time_s
+        self.was_acknowledged = seen.acknowledged
         self.on_disk.add(self._durable())
 
     def _take_permit(self, permitted):
-        self.permitted, self.moved, self.recorded = permitted, False, False
+        self.permitted, self.moved, self.recorded, self.driving = permitted, False, False, False
         self._afresh()
 
     def _has_fault(self, seen, mode):
-        return self.blind or seen.failing or (mode == "auto" and self.wish is not None and isnan(self.wish))
+        lost = isnan(self.readback) and not (self.driving and seen.acknowledged)
+        return seen.failing or lost or self._lacks_a_signal(mode)
+
+    def _lacks_a_signal(self, mode):
+        return self.blind or (mode == "auto" and self.wish is not None and isnan(self.wish))
 
     def _obey(self, seen, verb, value, accepted):
         self.counts["commands accepted" if accepted else "commands refused"] += 1
@@ -143,13 +156,13 @@ class Watch:
             else (value, self.mode) == ("safe", "shadow")
         )
         self._require(not (accepted and barred), "a mode is refused while its cause stands")
-        doubtful = moving and isnan(self.readback)
-        self._require(accepted or barred or doubtful, "a mode is granted when nothing bars it")
+        self._require(accepted or barred, "a mode is granted when nothing bars it")
         if accepted:
             self.resumes_to = {None}
             if value != self.mode:
                 self.recorded &= self.mode != "shadow"
                 self.moved &= value != "shadow"
+                self.driving &= value in ("auto", "manual")
                 self.mode = value
                 self._afresh()
 
@@ -160,7 +173,8 @@ class Watch:
         time_s, delay_s, fault = seen.time_s, self.valve.fault_delay_s, self._has_fault(seen, self.mode)
         counting = fault and self.recorded and (self.must_trip.since_s or time_s >= self.grace_until_s)
         overdue = self.must_trip.run(counting, time_s) >= delay_s - SLACK / 2
-        allowed = self.may_trip.run(fault or isnan(self.readback), time_s) >= delay_s - 2 * SLACK
+        unexcused = fault and (seen.failing or time_s >= self.excused_until_s)
+        allowed = self.may_trip.run(unexcused, time_s) >= delay_s - 2 * SLACK
         if seen.mode == self.mode:
             self._require(not (self.tripping and self.recorded), "an interlock trips at once")
             self._require(not overdue, "a fault trips after fault_delay")
@@ -176,9 +190,7 @@ class Watch:
         modes = self.resumes_to - {None}
         clear = [not self.tripping and not self._has_fault(seen, mode) for mode in modes]
         clear_for_s = self.may_resume.run(any(clear), seen.time_s)
-        certain = (
-            clear == [True] and None not in self.resumes_to and self.recorded and not isnan(self.readback)
-        )
+        certain = clear == [True] and None not in self.resumes_to and self.recorded
         certain_for_s = self.must_resume.run(certain, seen.time_s)
         if seen.mode == "safe":
             self._require(not (certain and certain_for_s >= delay_s), "a trip that may resume does")
@@ -195,62 +207,61 @@ class Watch:
             return
         if safe != "hold" or self.tripping:
             self._require(demand == (HOLD_TRIPS_TO if safe == "hold" else safe), "safe writes the safe value")
-        else:
-            held = (seen.known, self.readback, HOLD_TRIPS_TO if self.valve.interlock else nan)
-            self._require(isnan(demand) or demand in held, "hold repeats what the device has")
+        elif not (demand == HOLD_TRIPS_TO and self.interlock_has_acted):
+            held = seen.known if seen.acknowledged else self.readback
+            self._require(
+                isnan(demand) if isnan(held) else demand == held, "hold repeats what the device has"
+            )
 
     def _check_move(self, seen):
         valve, demand = self.valve, seen.demand
-        held = self.blind or (self.mode == "auto" and self.wish is not None and isnan(self.wish))
+        held = self._lacks_a_signal(self.mode)
         # Its own last demand says where the valve is only if the device has not been lost since.
-        starts = [self.last_demand, seen.known] if seen.acknowledged and not isnan(self.last_demand) else []
-        if (not starts or self.last_mode == "safe") and not isnan(self.readback):
-            starts.append(self.readback)
-        idle = isnan(demand) and starts and self.recorded and not held
-        self.idle_cycles = self.idle_cycles + 1 if idle else 0
+        own = seen.known if seen.failing else self.last_demand
+        start = own if self.driving and seen.acknowledged else self.readback
+        idle = isnan(demand) and not isnan(start) and self.recorded and not held
+        if not idle or (self.was_acknowledged and not seen.acknowledged):
+            self.idle_cycles = 0
+        self.idle_cycles += idle
         if isnan(demand):
-            self._require(self.idle_cycles < 3, "an output without a fault is written")
+            # One cycle is for its source to learn where the valve is, whenever that is read back anew.
+            self._require(self.idle_cycles < 2, "an output without a fault is written")
             return
-        self._require(starts, "without a read-back only safe is written")
+        self._require(not isnan(start), "without a read-back only safe is written")
         if held:
-            self._require(demand in starts, "a fault holds the last value")
+            self._require(demand == start, "a fault holds the last value")
             return
-        # A run's first cycle may be late, but gets no credit for the downtime.
+        # Neither a stall nor downtime is made up for by more than a cycle.
         elapsed_s = 2 * CYCLE_S if self.last_time_s is None else seen.time_s - self.last_time_s
-        reach = (valve.max_rate or inf) * elapsed_s + SLACK
-        starts = [start for start in starts if abs(demand - start) <= reach]
-        self._require(starts, "no move is faster than max_rate")
+        reach = (valve.max_rate or inf) * min(elapsed_s, 2 * CYCLE_S) + SLACK
+        self._require(abs(demand - start) <= reach, "no move is faster than max_rate")
         # A valve that is found beyond a limit, as at its safe value, comes back at its rate.
         inside = valve.low <= demand <= valve.high
-        returning = any(start < demand < valve.low or start > demand > valve.high for start in starts)
+        returning = start < demand < valve.low or start > demand > valve.high
         self._require(inside or returning, "no move leaves the limits")
-        self._check_aim(seen, starts)
+        self._check_aim(demand, start)
         self.counts[f"moves in {self.mode}"] += 1
 
-    def _check_aim(self, seen, starts):
-        valve, demand = self.valve, seen.demand
-        targets = [self.wish] if self.mode == "auto" else starts if self.target is None else [self.target]
-        if targets == [None]:
-            return
-        step = (valve.max_rate or inf) * CYCLE_S - SLACK
-        for target in targets:
-            aim = min(max(target, valve.low), valve.high)
-            if demand == aim or any(
-                start + step <= demand < aim or start - step >= demand > aim for start in starts
-            ):
-                self.target = target if self.mode == "manual" else None
-                return
-        self._require(False, "a valve goes where it is told")
+    def _check_aim(self, demand, start):
+        valve = self.valve
+        if self.mode == "manual" and self.target is None:
+            self.target = start
+        target = self.target if self.mode == "manual" else self.wish
+        if target is not None:
+            aim, step = min(max(target, valve.low), valve.high), (valve.max_rate or inf) * CYCLE_S - SLACK
+            on_its_way = start + step <= demand < aim or start - step >= demand > aim
+            self._require(demand == aim or on_its_way, "a valve goes where it is told")
 
     def made_safe(self, demand, *, crashed):
-        """What a stop, or `edgectl safe` after a crash, wrote to it; None for nothing."""
+        """What a stop, or `edgectl safe` after a crash, wrote to it; None for nothing.
+
+        Before a run's first cycle no permit has been read, so a stop too goes by the one in the state file.
+        """
         states = self.on_disk if crashed or self.last_time_s is None else {self._durable()}
         live = [mode != "shadow" and permitted for mode, _, permitted in states]
         if demand is not None:
             self._require(any(live), "nothing is written in shadow or without a permit", demand)
-            self._require(
-                isfinite(demand) and self.valve.safe != "hold", "hold writes nothing at a stop", demand
-            )
+            self._require(demand == self.valve.safe, "safe writes the safe value, and hold nothing", demand)
             self.counts["safe values at a stop or crash"] += 1
         elif self.valve.safe != "hold":
             due = self.moved or (all(live) and self.recorded)

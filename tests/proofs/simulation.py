@@ -26,7 +26,7 @@ from edgectl.runtime.daemon import Daemon
 from edgectl.runtime.safe import write_safe
 from edgectl.runtime.state_file import FILE_NAME as STATE_FILE
 from firmware_io.quality import FAILING, WRITTEN
-from tests.journal.recording import edgectl
+from tests.helpers import edgectl
 from tests.proofs.design import CYCLE_S, ERRATIC_BLOCK, INPUT_DEVICES, RESUME_WITHIN_S, random_design
 from tests.proofs.mischief import Mischief
 from tests.proofs.rules import BrokenRuleError, Seen, Watch, require
@@ -203,6 +203,9 @@ class Simulation:
         else:
             with suppress(EdgectlError):  # It fails when a device does not answer.
                 daemon.stop()
+            self.counts["stops before the first cycle"] += self.last_cycle is None
+            # The safe values go out before the step that records the stop, which may see the permit change.
+            self._check_made_safe(crashed=False)
             scanner.demands = [nan] * len(self.watches)
             self._check(daemon.frame, daemon.result, scanner, closing=True)
         self.daemon = None
@@ -214,17 +217,15 @@ class Simulation:
             return
         if crash:
             write_safe(self.state_dir)
-        for watch in self.watches:
-            watch.made_safe(world.flushed.get(watch.valve.name), crashed=crash)
-            demand = world.flushed.get(watch.valve.name, watch.valve.safe)
-            require(demand == watch.valve.safe, "safe writes the safe value", watch.valve, demand)
-        if not crash and self.state_is_written:
+            self._check_made_safe(crashed=True)
+        elif self.state_is_written:
             self.disk_is_current()
 
+    def _check_made_safe(self, crashed):
+        for watch in self.watches:
+            watch.made_safe(self.world.flushed.get(watch.valve.name), crashed=crashed)
+
     def restart(self, downtime_s, *, crash, power_cut=False):
-        if not crash and self.daemon.frame.cycle == 0:
-            # A stop before any reading goes by the saved permit, which the checker does not model.
-            self.cycle()
         stopped_s = self.world.now_s
         self.end(crash=crash, power_cut=power_cut)
         if self.checkpointed[1] - self.started_s >= STEADY_AFTER_S:
@@ -280,8 +281,8 @@ class Simulation:
 
     def check_replay(self):
         replay = edgectl("replay", self.config_path, "--json")
-        require(replay.status == 0, "replay gives the same", replay.error, replay.out)
-        self.counts["cycles replayed"] += json.loads(replay.out)["cycles"]
+        require(replay.exit_code == 0, "replay gives the same", replay.output)
+        self.counts["cycles replayed"] += json.loads(replay.stdout)["cycles"]
 
 
 def simulate(seed, rounds, troubled_cycles, counts):

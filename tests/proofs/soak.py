@@ -6,8 +6,6 @@ python -m tests.proofs.soak --cycles 1000000
 import json
 import random
 import shutil
-import socket
-import subprocess
 import sys
 import time
 from collections import Counter
@@ -25,11 +23,13 @@ from hil.injector import Injector
 from hil.live.served import DevicesAlone
 from hil.plants.sugar_pan import SugarPan
 from hil.starter import Starter
-from tests.journal.recording import edgectl, wait_until
+from tests.helpers import edgectl, eventually
 from tests.proofs.live import service
+from tests.telemetry.broker import Mosquitto
 
 SPEED = 50
 CYCLE = "5ms"  # At that speed it never rests, and a link's exchange may last several cycles.
+LOOKS = 60
 DEVICE_FAULTS = [
     *({"fault": name, "share": 0.3} for name in ("loss", "corruption", "late_reply")),
     *({"fault": name} for name in ("exception", "half_open", "unplugged", "reboot")),
@@ -53,25 +53,6 @@ class Footprint(NamedTuple):
     threads: int
 
 
-class Broker:
-    def __init__(self, folder):
-        with socket.create_server(("127.0.0.1", 0)) as finder:
-            self.port = finder.getsockname()[1]
-        self.settings = folder / "mosquitto.conf"
-        self.settings.write_text(f"listener {self.port} 127.0.0.1\nallow_anonymous true\nlog_dest none\n")
-        self.process = None
-
-    def start(self):
-        program = shutil.which("mosquitto") or "/usr/sbin/mosquitto"
-        self.process = self.process or subprocess.Popen([program, "-c", self.settings])
-
-    def stop(self):
-        if self.process:
-            self.process.kill()
-            self.process.wait()
-            self.process = None
-
-
 class Soak:
     def __init__(self, stack, seed):
         self.random, self.counts = random.Random(seed), Counter()
@@ -79,11 +60,12 @@ class Soak:
         self.bench = stack.enter_context(DevicesAlone(SugarPan(seed), config))
         self.injector = Injector(self.bench)
         folder = self.bench.folder
-        self.broker = Broker(folder)
-        stack.callback(self.broker.stop)
+        self.broker = Mosquitto(shutil.which("mosquitto") or "/usr/sbin/mosquitto", folder)
+        stack.callback(self.broker.close)
         # It starts out down, because SQLite keeps one more descriptor from the first backfill on.
+        self.broker.close()
         starter = Starter(SugarPan)
-        starter.add_armed_config(self.bench.urls, f"mqtt://127.0.0.1:{self.broker.port}")
+        starter.add_armed_config(self.bench.urls, self.broker.url)
         starter.write(folder / "controller")
         self.config_path, self.state_dir = folder / "controller" / starter.config_path.name, folder / "state"
         overrides = {
@@ -143,8 +125,11 @@ class Soak:
         self.counts["trips cleared or tried"] += len(tripped)
 
     def flip_broker(self):
-        self.counts["broker outages"] += bool(self.broker.process)
-        (self.broker.stop if self.broker.process else self.broker.start)()
+        if self.broker.process.poll() is None:
+            self.counts["broker outages"] += 1
+            self.broker.close()
+        else:
+            self.broker.start()
 
     def reload(self):
         answer = self.ask("reload")
@@ -154,7 +139,8 @@ class Soak:
     def footprint(self):
         """With the faults gone and every link up, so that two of them can be compared."""
         self.injector.clear()
-        self.broker.start()
+        if self.broker.process.poll() is not None:
+            self.broker.start()
 
         def recovered():
             self.step()
@@ -165,11 +151,12 @@ class Soak:
             faults = [name for name in standing if name.startswith(("device.", "system."))]
             return mqtt["connected"] and not mqtt["backfilling"] and not faults
 
-        wait_until(recovered, 120)
-        # A client's thread and socket linger for a moment after its answer.
+        eventually(recovered, 120)
+        # A client's thread and socket outlive its answer, and the thread that reads missed events from the
+        # journal waits a second for it. What leaks is there at every look.
         process = Path(f"/proc/{self.daemon.process.pid}")
         looks = []
-        for _ in range(10):
+        for _ in range(LOOKS):
             time.sleep(0.03)
             looks.append([len(list((process / part).iterdir())) for part in ("fd", "task")])
         memory = next(
@@ -190,8 +177,8 @@ def soak(cycles, looks, seed, progress=lambda footprint: None):
         run.counts["cycles dropped by the journal"] = run.status["journal"]["dropped_cycles"]
         assert run.daemon.stop() == 0, run.daemon.log_path.read_text()[-3000:]
         replay = edgectl("replay", run.config_path, "--state-dir", run.state_dir, "--json")
-        assert replay.status == 0, replay
-        run.counts["cycles replayed"] = json.loads(replay.out)["cycles"]
+        assert replay.exit_code == 0, replay.output
+        run.counts["cycles replayed"] = json.loads(replay.stdout)["cycles"]
         return footprints, run.counts
 
 

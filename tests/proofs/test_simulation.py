@@ -1,5 +1,5 @@
 from collections import Counter
-from math import inf, nan
+from math import inf, isnan, nan
 
 import pytest
 
@@ -7,12 +7,14 @@ from edgectl.core.frame import AUTO, SAFE
 from edgectl.core.outputs import Output
 from edgectl.runtime import recovery, reloader
 from edgectl.runtime.keeper import Keeper
+from tests.proofs.mischief import WEIGHTS
 from tests.proofs.rules import BrokenRuleError
 from tests.proofs.simulation import simulate
 
 MUST_HAPPEN = (
     "crashes",
     "stops",
+    "stops before the first cycle",
     "reloads",
     "resumes",
     "clock steps",
@@ -20,6 +22,13 @@ MUST_HAPPEN = (
     "trips by an interlock",
     "cycles replayed",
 )
+
+
+@pytest.fixture(autouse=True)
+def restarting_often(monkeypatch):
+    """So that a short run meets what a long one meets by chance."""
+    for name in ("restart", "crash_on_a_slow_disk", "reload"):
+        monkeypatch.setitem(WEIGHTS, name, 5 * WEIGHTS[name])
 
 
 def test_no_rule_is_broken():
@@ -60,12 +69,19 @@ def resuming_after_a_commanded_safe(output):
     output.enter = enter
 
 
+def guessing_the_position(output, status, known=Output._known_position):
+    return 50.0 if isnan(known(output, status)) and output.mode != SAFE else known(output, status)
+
+
 BREAKAGES = {
     "nothing is written in shadow": replaced(Output, "_write_nothing", lambda self: 50.0),
     "no move leaves the limits": altered(lambda output: setattr(output, "high", output.high + 0.5)),
     "no move is faster": altered(lambda output: setattr(output, "max_rate", output.max_rate * 1.01)),
     "a fault trips after": altered(lambda output: delayed_by(output, 0.02)),
     "nothing trips early": altered(lambda output: delayed_by(output, -0.02)),
+    "without a read-back|a mode is refused|a fault trips after|only a trip": replaced(
+        Output, "_known_position", guessing_the_position
+    ),
     "an interlock trips at once|a mode is refused": replaced(
         Output, "_tripping_interlock", lambda self: None
     ),

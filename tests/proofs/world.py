@@ -149,6 +149,9 @@ class VirtualScanner:
             if not self.armed[place]:
                 self.output_status[place] &= ~FAILING
             if isnan(demand):
+                if not point.reads_own_register:
+                    self._put(len(self.inputs) + place, nan, STALE, nan)
+                    self.output_status[place] &= FAILING
                 continue
             if device in self.lost or world.now_s < world.refusing[device]:
                 self.output_status[place] |= FAILING

@@ -21,7 +21,12 @@ class Mosquitto:
         # As root it would otherwise switch to a user who cannot read the test's files.
         head = "user root\nper_listener_settings true\n"
         path.write_text(f"{head}listener {self.port} 127.0.0.1\nallow_anonymous true\n{more}")
-        self.process = subprocess.Popen([program, "-c", path], stderr=subprocess.DEVNULL)
+        self._command = [program, "-c", path]
+        self.start()
+
+    def start(self):
+        """Also after `close`, on the same port."""
+        self.process = subprocess.Popen(self._command, stderr=subprocess.DEVNULL)
         eventually(self._listens)
 
     def _listens(self):
