@@ -92,6 +92,7 @@ def readings(daemon: "Daemon") -> dict[str, Any]:
         "values": dict(zip(inputs, frame.values, strict=False)),
         "quality": {name: QUALITY_NAMES[code] for name, code in zip(inputs, frame.quality, strict=False)},
         "units": {name: point.unit for name, point in inputs.items()},
+        "why": daemon.scanner.why_bad(),
         "age_s": {name: frame.time_s - at_s for name, at_s in zip(inputs, frame.sampled_s, strict=False)},
     }
 

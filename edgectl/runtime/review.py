@@ -23,7 +23,7 @@ def review(config_path: Path, state_dir: Path) -> dict[str, Any]:
         (f"devices.{one.devices[0]}", why) for one in overloaded for why in one.warnings + one.errors
     ]:
         raise ConfigError(problems, str(config_path))
-    warnings = [*(warning for load in loads for warning in load.warnings), *doubts(config)]
+    warnings = [warning for load in loads for warning in load.warnings] + doubts(config)
     # The state folder is often not this user's to read, and the config is sound all the same.
     with suppress(InputError):
         if state := read_state(state_dir):
