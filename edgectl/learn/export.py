@@ -7,11 +7,14 @@ import numpy as np
 from edgectl.errors import EdgectlError
 from edgectl.learn.graph import Graph
 from edgectl.learn.method import Fit, Method
+from edgectl.learn.preparation import Preparation
 from edgectl.learn.samples import Samples, evenly
 from edgectl.learn.scoring import Evaluation
 from edgectl.learn.table import Table
 from edgectl.models.card import Card, Variable
 from edgectl.models.predictor import Predictor
+
+SLOWEST_USUAL_SAMPLING_S = 60.0
 
 
 def make_card(
@@ -21,7 +24,7 @@ def make_card(
     table: Table,
     evaluations: list[Evaluation],
     earlier: Card | None,
-    hold_s: float | None,
+    preparation: Preparation,
 ) -> Card:
     windows = used.windows_for(fit.layout)
     return Card(
@@ -30,13 +33,19 @@ def make_card(
         outputs=(*_with_ranges(fit.targets, used.y, bool(earlier)), *fit.extra_outputs),
         target_count=len(fit.targets),
         lags=fit.layout.lags,
-        sample_period_s=earlier.sample_period_s if earlier else table.period_s,
+        sample_period_s=earlier.sample_period_s if earlier else _period_s(fit, table, preparation),
         batch_column=table.batch_column,
-        hold_s=hold_s,
+        hold_s=preparation.hold_s,
         training_rows=len(used) + (earlier.training_rows if earlier else 0),
         scores={each.target.name: each.scores for each in evaluations},
         details=fit.details(),
     )
+
+
+def _period_s(fit: Fit, table: Table, preparation: Preparation) -> float | None:
+    """A model with no lags must not hold its result for a day because it learned from daily records."""
+    is_record = (table.period_s or 0) > SLOWEST_USUAL_SAMPLING_S
+    return None if is_record and not fit.layout.lags and not preparation.period_s else table.period_s
 
 
 def _with_ranges(variables: tuple[Variable, ...], values: Any, widen: bool) -> tuple[Variable, ...]:

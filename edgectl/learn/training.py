@@ -174,7 +174,7 @@ def _train_predictor(
         clean, used = cleaned(None)
         fit = method.refit(fit, used, job) if evaluations else method.fit(used, job)
     clean = clean.noting(*_sample_notes(table, samples, bool(evaluations)))
-    card = make_card(method, fit, used, clean, evaluations, earlier, preparation.hold_s)
+    card = make_card(method, fit, used, clean, evaluations, earlier, preparation)
     return Trained(checked_onnx(fit, card, used), card, fit, clean, evaluations, used)
 
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from onnx import TensorProto, helper, numpy_helper
 
 from edgectl.config.problems import ConfigError
-from edgectl.learn import Table, predict, train
+from edgectl.learn import Preparation, Table, predict, train
 from edgectl.learn.elm import Elm
 from edgectl.models.store import parse_onnx
 from tests.core.rig import Rig
@@ -83,6 +83,16 @@ def test_it_is_bad_until_it_has_its_lags_and_no_better_than_its_inputs(lagged):
     assert (rig["y"], rig.quality("y")) == (pytest.approx(5, abs=0.01), "good")
     rig.step(a=None)
     assert rig.quality("y") == "stale"
+
+
+@pytest.mark.parametrize(("period", "result"), [(None, 14), ("8h", 4)])
+def test_a_model_of_slow_records_follows_its_inputs_unless_given_a_period(period, result):
+    a = np.random.default_rng(0).uniform(0, 10, 50)
+    records = Table.from_arrays({"a": a, "y": 2 * a}, period_s=8 * 3600)
+    rig = rig_of(train(Elm(hidden=8), records, target="y", preparation=Preparation(period=period)).content)
+    rig.step(a=2)
+    rig.step(a=7)
+    assert rig["y"] == pytest.approx(result, abs=0.01)
 
 
 def test_lags_do_not_reach_into_the_batch_before(lagged):

@@ -36,7 +36,7 @@ def without_furniture(
         keep[list(footer)] = False
     if filled[-1:].any() and keep[-1] and _ends_mid_row(source, len(heading.names)):
         notes.append("Skipped the last line, which is cut short.")
-        keep[-1] = False
+        keep[-1] = filled[-1] = False
     if not keep.any():
         raise InputError("it has a header but no rows of data")
     return columns if keep.all() else [cells.take(keep) for cells in columns], ~keep[keep | ~filled], notes

@@ -119,7 +119,7 @@ def find_heading(rows: list[Row], spaced: bool, header_row: int | None) -> Headi
         )
     found_units = [_unit(name, cell) for name, cell in zip(names, _padded(units, len(names)), strict=True)]
     kinds = (profile.kinds + [Kind.EMPTY] * width)[: len(names)]
-    while header and not any(rows[first - 1]):
+    while first and not any(rows[first - 1]):
         first -= 1  # The first rows of data may have no readings.
     return Heading(names, found_units, kinds, first, _fitted(header, profile), notes)
 

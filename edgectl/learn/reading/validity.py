@@ -8,7 +8,7 @@ import numpy as np
 
 from edgectl.errors import InputError
 from edgectl.learn.reading.cells import Cells
-from edgectl.learn.reading.spelling import is_status, number_in
+from edgectl.learn.reading.spelling import is_status, number_in, plain
 from edgectl.learn.table import Mask
 from edgectl.learn.wording import counted, listed
 
@@ -81,7 +81,7 @@ def _with_all_numbers(cells: Cells) -> Cells:
 def _good_marks(cells: Cells, numbers: np.ndarray, sure: bool) -> set[str] | None:
     if cells.name.lower() == "questionable":
         return {"", "0", "false", "no"}
-    words = {text for text in cells.texts if GOOD_WORD.fullmatch(text)}
+    words = {text for text in cells.texts if GOOD_WORD.fullmatch(plain(text))}
     all_known = all(text in words or is_status(text) or BAD_WORD.fullmatch(text) for text in cells.texts)
     if not len(numbers):
         if words and (sure or all_known):
