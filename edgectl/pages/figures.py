@@ -20,8 +20,10 @@ COLOURS = ("#2563a8", "#d9822b", "#2a9d8f", "#8561a9", "#b5495b", "#7a7f2e", "#5
 INK, FAINT = "#1f2933", "#9aa5b1"  # For a reference line, and for what is only background.
 PASS, WARN, FAIL = "#2b7a4b", "#b7791f", "#c0392b"
 
+Margins = tuple[float, float, float, float]  # Left, bottom, right and top.
 WIDTH_IN = 10.0
 STYLE: dict[Any, Any] = {
+    "savefig.format": "svg",  # So that a layout measures its labels as they will be written.
     "svg.fonttype": "none",
     "svg.hashsalt": "edgectl",
     "text.parse_math": False,  # "$/t" is a unit.
@@ -55,10 +57,15 @@ STYLE: dict[Any, Any] = {
 
 
 @contextmanager
-def styled_figure(height_in: float, width_in: float) -> Iterator[Figure]:
+def styled_figure(height_in: float, width_in: float, margins_in: Margins | None) -> Iterator[Figure]:
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", message="Glyph .* missing from")
-        yield Figure(figsize=(width_in, height_in), layout="constrained")
+        figure = Figure(figsize=(width_in, height_in), dpi=72, layout=None if margins_in else "constrained")
+        if margins_in:
+            left, bottom, right, top = margins_in
+            edges = left / width_in, bottom / height_in, 1 - right / width_in, 1 - top / height_in
+            figure.subplots_adjust(*edges, hspace=0.15)
+        yield figure
 
 
 def to_svg(figure: Figure) -> str:
@@ -71,6 +78,10 @@ def to_svg(figure: Figure) -> str:
                 low, high = sorted(axis.get_view_interval())
                 narrow = low > 0 and high / low < 10
                 axis.set_minor_formatter(axis.get_major_formatter() if narrow else NullFormatter())
+    # Left to `savefig`, the layout would cost a whole second drawing.
+    if engine := figure.get_layout_engine():
+        engine.execute(figure)
+        figure.set_layout_engine(None)
     text = io.StringIO()
     no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
     figure.savefig(text, format="svg", dpi=150, metadata=no_metadata)

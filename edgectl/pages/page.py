@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 from matplotlib.figure import Figure
 
 from edgectl import __version__
-from edgectl.pages.figures import WIDTH_IN, styled_figure, to_svg
+from edgectl.pages.figures import WIDTH_IN, Margins, styled_figure, to_svg
 from edgectl.saving import replacing
 
 Level = Literal["pass", "warn", "fail", "info"]
@@ -132,14 +132,19 @@ class Page:
 
     @contextmanager
     def figure(
-        self, caption: str = "", height_in: float = 3.0, width_in: float = WIDTH_IN
+        self,
+        caption: str = "",
+        height_in: float = 3.0,
+        width_in: float = WIDTH_IN,
+        margins_in: Margins | None = None,
     ) -> Iterator[Figure]:
         """A matplotlib Figure to draw on within the `with` block. The default width fills the page.
 
         Do not use pyplot or mathtext. Every point becomes SVG, so thin what has over some 5,000, or pass
-        `rasterized=True` to `plot` or `scatter`. `numpy.datetime64` values make a time axis.
+        `rasterized=True` to `plot` or `scatter`. `numpy.datetime64` values make a time axis. Fitting the
+        margins to the labels doubles the time, so give `margins_in` to a figure that comes many times.
         """
-        with styled_figure(height_in, width_in) as figure:
+        with styled_figure(height_in, width_in, margins_in) as figure:
             yield figure
             picture = to_svg(figure)
         self._parts.append(

@@ -86,7 +86,7 @@ class Loop:
         }
 
     def draw(self, page: Page) -> None:
-        with page.figure(height_in=3.3) as figure:
+        with page.figure(height_in=3.3, margins_in=(0.8, 0.45, 0.2, 0.28)) as figure:
             above, below = figure.subplots(2, sharex=True, height_ratios=(2, 1))
             self.trends["pv"].draw(above, COLOURS[0], self.signals["pv"])
             self.trends["setpoint"].draw(above, INK, "setpoint", alpha=0.4)

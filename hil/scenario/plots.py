@@ -31,11 +31,7 @@ def plot(
     groups, time_s = groups[:MOST_PLOTS], run.time_s
     unit, unit_s = next((pair for pair in TIME_UNITS if time_s[-1] >= 5 * pair[1]), ("s", 1))
     events_s = {moment for moment, _ in outcome.happened if time_s[0] < moment <= time_s[-1]}
-    height_in = 0.5 + 1.25 * len(groups)
-    with page.figure(caption, height_in) as figure:
-        # Fixed margins, and one time axis for all: measuring labels and making ticks take most of the time.
-        figure.set_layout_engine(None)
-        figure.subplots_adjust(0.1, 0.45 / height_in, 0.78, 1 - 0.08 / height_in, hspace=0.18)
+    with page.figure(caption, 0.5 + 1.25 * len(groups), margins_in=(1.0, 0.45, 2.2, 0.08)) as figure:
         plots = figure.subplots(len(groups), squeeze=False)[:, 0]
         for axes, group in zip(plots, groups, strict=True):
             for name in group:
@@ -46,7 +42,7 @@ def plot(
             if failed_s is not None:
                 axes.axvline(failed_s / unit_s, color=FAIL)
             axes.set_xlim(time_s[0] / unit_s, (1.01 * time_s[-1] - 0.01 * time_s[0] + 1e-3) / unit_s)
-            axes.xaxis.set_visible(axes is plots[-1])
+            axes.xaxis.set_visible(axes is plots[-1])  # Making ticks takes most of the time.
             _label(axes, _states(outcome, run, group[0]), outcome.units[group[0]])
         plots[-1].set_xlabel(f"Plant time, {unit}")
 
