@@ -1,40 +1,85 @@
 """What each kind of block adds to the controller's step, beside what a script would use instead."""
 
 import time
-from functools import partial
+from functools import cache, partial
 
+import numpy as np
 import pandas as pd
 from simple_pid import PID
 
+from benchmarks import predictive
 from benchmarks.table import show
+from edgectl.config.kinds import shipped_kinds
 from edgectl.learn import Table, predict, train
 from edgectl.learn.filter import Filter
+from edgectl.learn.formula import formula_model
 from edgectl.models.store import parse_npz
-from firmware_io.quality import GOOD
-from tests.blocks.loops import block, process, rig
+from firmware_io.quality import GOOD, READ, WRITTEN
+from tests.blocks.loops import block, config, process
+from tests.core.rig import Rig
 
 STEPS, ROUNDS = 400, 3
-PID_KEYS = {"pv": "a", "setpoint": 50, "gain": 2.0, "integral_time": "10s", "action": "reverse"}
-PHASES = [{"name": "fill", "set": {"v": 1}, "until": "a > 900", "timeout": "9d"}]
-KINDS = {
+COUNTS = (10, 100)
+INPUTS = [f"i{number}" for number in range(30)]
+PID_KEYS = {"pv": "i0", "setpoint": 50, "gain": 2.0, "integral_time": "10s", "action": "reverse"}
+# These cost the same whatever they are given, so only their number grows.
+UNSIZED = {
     "pid": PID_KEYS,
-    "pid, with derivative and feedforward": PID_KEYS | {"derivative_time": "2s", "feedforward": "0.5 * b"},
-    "formula": {"formula": "0.8 * a + max(b - 20, 0)"},
-    "curve": {"input": "a", "points": [[0, 0], [40, 10], [100, 90]]},
-    "lag": {"input": "a", "time": "5s"},
-    "delay": {"input": "a", "time": "30s"},
-    "ramp": {"input": "a", "rate": 0.1},
-    "slope": {"input": "a", "per": "1s", "smoothing": "5s"},
-    "selector": {"select": "median", "inputs": ["a", "b", "c"]},
-    "split_range": {"input": "a", "legs": {"low": {"from": [0, 50]}, "high": {"from": [50, 100]}}},
-    "sequence": {"idle": {"v": 0}, "phases": PHASES, "auto_start": True},
-    "statistics": {"input": "a", "window": "1h"},
-    "totaliser": {"input": "a", "per": "1h", "each": "day"},
+    "pid, with derivative and feedforward": PID_KEYS | {"derivative_time": "2s", "feedforward": "0.5 * i1"},
+    "lag": {"input": "i0", "time": "5s"},
+    "ramp": {"input": "i0", "rate": 0.1},
+    "slope": {"input": "i0", "per": "1s", "smoothing": "5s"},
+    "totaliser": {"input": "i0", "per": "1h", "each": "day"},
     "setting": {"value": 1},
     "sample": {"expires": "1d"},
-    "advice": {"input": "a", "limits": [0, 100]},
-    "elm_filter, 3 inputs": {"model": "filter.npz"},
+    "advice": {"input": "i0", "limits": [0, 100]},
+    "test_signal": {
+        "source": "i0",
+        "amplitude": 2,
+        "hold": ["5s", "20s"],
+        "limits": [0, 100],
+        "start": "running",
+    },
 }
+
+
+def sized(scale):
+    names = INPUTS[: 3 * scale]
+    phases = [
+        {"name": f"p{number}", "set": {"v": number}, "until": "i0 > 0", "min_time": "20s"}
+        for number in range(5 * scale)
+    ]
+    legs = {f"leg{number}": {"from": [number, number + 50]} for number in range(2 * scale)}
+    solving = {"solve_for": "water", "limits": [0, 100], "target": 45}
+    return {
+        "formula, 3 terms": {"formula": " + ".join(f"0.8 * max({name} - 20, 0)" for name in names)},
+        "curve, 10 points": {"input": "i0", "points": [[x, x * x] for x in range(45, 45 + 10 * scale)]},
+        "delay, 30 s": {"input": "i0", "time": f"{30 * scale}s"},
+        "selector, median of 3": {"select": "median", "inputs": names},
+        "split_range, 2 legs": {"input": "i0", "legs": legs},
+        "sequence, 5 phases": {"idle": {"v": 0}, "phases": phases, "auto_start": True, "repeat": True},
+        "statistics, over 1 min": {"input": "i0", "window": f"{scale}min"},
+        "elm_filter, 3 inputs": {"model": f"filter{scale}.npz"},
+        "onnx, 3 inputs": {"model": f"mean{scale}.onnx"},
+        "inverse, 3 inputs": {"model": f"dose{scale}.onnx", **solving},
+    }
+
+
+def readings(count, seed):
+    return np.hstack([process(count, seed + group) for group in range(10)])
+
+
+@cache
+def models():
+    files, history = {}, dict(zip(INPUTS, readings(3000, seed=100).T, strict=True))
+    for scale in (1, 10):
+        names = INPUTS[: 3 * scale]
+        mean = f"({' + '.join(names)}) / {len(names)}"
+        table = Table.from_arrays({name: history[name] for name in names}, period_s=1.0)
+        files[f"filter{scale}.npz"] = train(Filter(), table).content
+        files[f"mean{scale}.onnx"] = formula_model(f"y = {mean}")
+        files[f"dose{scale}.onnx"] = formula_model(f"y = {mean} + 2 * sqrt(water)")
+    return files
 
 
 def least_s(work):
@@ -47,22 +92,86 @@ def least_s(work):
     return min(spent)
 
 
-def step_us(blocks, files, rows):
-    one = rig(blocks, files, inputs="abc")
-    frame, step = one.frame, one.controller.step
-    frame.quality[:] = bytes([GOOD] * 3)
+def step_us(blocks, valves=None, start="auto"):
+    text = config(blocks, inputs=INPUTS, **valves or {}).replace('start = "auto"', f'start = "{start}"')
+    one, rows = Rig(text, models()), readings(STEPS, seed=0)
+    frame, step, values = one.frame, one.controller.step, np.asarray(one.frame.values)
+    values[:], frame.quality[:] = 50.0, bytes([GOOD] * len(values))
+    frame.output_status[:] = bytes([READ if start == "shadow" else WRITTEN] * len(frame.output_status))
 
     def work():
-        for frame.values[0], frame.values[1], frame.values[2] in rows:
+        for values[: len(INPUTS)] in rows:
             frame.time_s += 1.0
             step(frame)
 
-    return least_s(work) / len(rows) * 1e6
+    spent_s = least_s(work)
+    if failed := one.controller.schedule.failed:
+        raise SystemExit(f"These blocks raised, so their time means nothing: {list(failed)}")
+    return spent_s / STEPS * 1e6
 
 
-def simple_pid_us(count, rows):
+def simple_pid_us(count):
     loops = [PID(2.0, 0.2, 0.0, setpoint=50, sample_time=None, output_limits=(0, 100)) for _ in range(count)]
-    return least_s(lambda: [loop(row[0], 1.0) for row in rows for loop in loops]) / len(rows) / count * 1e6
+    levels = process(STEPS, seed=0)[:, 0].tolist()
+    return least_s(lambda: [loop(level, 1.0) for level in levels for loop in loops]) / STEPS / count * 1e6
+
+
+def predictive_us(outputs, valves, lags, horizon):
+    """In closed loop, since a plan that no plant answers is not a usual one."""
+    model = predictive.trained_for(outputs, valves, lags)[0].content
+    bench, spent_s = predictive.bench_for(predictive.Coupled(outputs, valves), model, horizon), []
+    step = bench.controller.step
+
+    def timed(frame):
+        began = time.process_time()
+        result = step(frame)
+        spent_s.append(time.process_time() - began)
+        return result
+
+    bench.controller.step = timed
+    bench.run(2 * STEPS)
+    return float(np.median(spent_s[STEPS:])) * 1e6
+
+
+def show_kinds(empty_us):
+    def each_us(label, keys, count):
+        blocks = "".join(block(f"x{number}", label.split(",")[0], **keys) for number in range(count))
+        return (step_us(blocks) - empty_us) / count
+
+    larger = sized(10)
+    rows = [
+        [
+            label,
+            *(each_us(label, keys, count) for count in COUNTS),
+            each_us(label, larger[label], COUNTS[0]) if label in larger else "",
+        ]
+        for label, keys in (UNSIZED | sized(1)).items()
+    ]
+    usual, large = (predictive_us(*size) - empty_us for size in predictive.SIZES)
+    rows.append(["elm_mpc, alone with its valves", usual, "", large])
+    if missing := set(shipped_kinds()) - {row[0].split(",")[0] for row in rows}:
+        raise SystemExit(f"These kinds are not timed: {sorted(missing)}")
+    rows.append(["peer: simple-pid", *map(simple_pid_us, COUNTS), ""])
+    title = f"One block, µs a step (a step with none takes {empty_us:.1f})"
+    show(title, ["Kind", "Among 10", "Among 100", "Ten times the size"], rows)
+
+
+def show_loops(empty_us):
+    def each_us(formula, start, count):
+        blocks = "".join(block(f"x{number}", "pid", **PID_KEYS) for number in range(count))
+        for number in range(count if formula else 0):
+            blocks += block(f"y{number}", "formula", formula=formula.format(f"x{number}"))
+        valves = {f"v{number}": f"{'y' if formula else 'x'}{number}" for number in range(count)}
+        return (step_us(blocks, valves, start) - empty_us) / count
+
+    cases = {
+        "In auto": (None, "auto"),
+        "In shadow": (None, "shadow"),
+        "Through a formula": ("0.5 * {} + i1", "auto"),
+        "Through a formula that limits it": ("clip({}, 49.9, 50.1)", "auto"),
+    }
+    rows = [[label, *(each_us(*case, count) for count in COUNTS)] for label, case in cases.items()]
+    show("A PID with its output, µs a step", ["Loop", "Among 10", "Among 100"], rows)
 
 
 def hampel(frame):
@@ -73,31 +182,11 @@ def hampel(frame):
 
 
 def as_table(rows):
-    return Table.from_arrays(dict(zip("abc", rows.T, strict=True)), period_s=1.0)
+    return Table.from_arrays(dict(zip(INPUTS, rows.T, strict=False)), period_s=1.0)
 
 
-def main():
-    files = {"filter.npz": train(Filter(), as_table(process(3000, seed=0))).content}
-    rows, counts = process(STEPS, seed=1).tolist(), (10, 100)
-    empty_us = step_us("", files, rows)
-    results = []
-    for label, keys in KINDS.items():
-        configs = (
-            "".join(block(f"x{n}", label.split(",")[0], **keys) for n in range(count)) for count in counts
-        )
-        costs = [
-            (step_us(text, files, rows) - empty_us) / count
-            for text, count in zip(configs, counts, strict=True)
-        ]
-        results.append([label, *costs])
-    results.append(["peer: simple-pid", *(simple_pid_us(count, rows) for count in counts)])
-    show(
-        f"One block, µs a step (a step with none takes {empty_us:.1f})",
-        ["Kind", "Among 10", "Among 100"],
-        results,
-    )
-
-    model, results = parse_npz(files["filter.npz"]), []
+def show_filter():
+    model, results = parse_npz(models()["filter1.npz"]), []
     for count in (10_000, 100_000):
         data = process(count, seed=2)
         works = (
@@ -111,6 +200,13 @@ def main():
         ["Rows", "train", "predict", "peer: Hampel in pandas"],
         results,
     )
+
+
+def main():
+    empty_us = step_us("")
+    show_kinds(empty_us)
+    show_loops(empty_us)
+    show_filter()
 
 
 if __name__ == "__main__":
