@@ -3,13 +3,13 @@ from pathlib import Path
 import click
 
 from edgectl.cli.journal_options import refuse_overwriting, report_damage, span_options
-from edgectl.cli.options import controller_arguments, json_option, print_json, state_folder
+from edgectl.cli.options import FILE, controller_arguments, json_option, print_json, state_folder
 from edgectl.errors import InputError, needs_extra
 
 
 @click.command("report")
 @controller_arguments
-@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="The HTML file.")
+@click.option("-o", "--output", type=FILE, help="The HTML file.")
 @span_options
 @click.option(
     "--spec",

@@ -4,6 +4,7 @@ import json
 
 from edgectl.cli import options
 from tests.helpers import edgectl
+from tests.runtime.station import LEVEL
 
 
 def test_read_shows_what_the_outputs_hold_with_or_without_the_daemon(station):
@@ -28,6 +29,13 @@ def test_read_doubts_a_float_in_the_wrong_order(station):
     assert "type and order" in station.cli("read", "remote").stdout
     station.edit('"float32"', '"float32"\norder = "CDAB"')
     assert station.cli("read", "remote").stdout.split()[-5:-2] == ["remote", "77.5", "good"]
+
+
+def test_read_says_why_an_input_is_bad(station):
+    station.rack.registers[LEVEL] = 2500
+    assert "2500" in station.cli("read", "level").stdout
+    station.start()
+    assert "2500" in station.cli("read", "level").stdout
 
 
 def test_an_edit_that_is_not_in_force_yet_is_pointed_out(station):
