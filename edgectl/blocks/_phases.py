@@ -79,7 +79,8 @@ class SequenceSettings(BlockSettings):
     abort_when: str | None = None
     """A condition that aborts it, with an alarm, and refuses `start`."""
     fault_delay_s: Duration = Field(2.0, alias="fault_delay")
-    """How long `hold_when` or `abort_when` may be unknown, for want of a signal, before that holds it."""
+    """How long `hold_when` or `abort_when` may be unknown, or a phase with no `timeout` lack the sensor
+    that would end it, before that holds it."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -11,6 +11,7 @@ from edgectl.core.expression import Expression
 from edgectl.core.settable import Action
 from edgectl.core.signals import IGNORED, LIMITED
 from edgectl.core.wiring import Wiring
+from firmware_io.quality import STALE
 from firmware_io.schema import format_duration
 
 STATES = ("idle", "running", "held", "aborted", "complete")
@@ -151,7 +152,7 @@ class Sequence(Block):
             self.in_batch_s += tick.dt_s
             self._advance(self.phases[self.phase_name], tick.dt_s)
         elif self.status == HELD:
-            self._stop_on_guard(tick.dt_s)
+            self._stop_on_guard()
         elif self._starts_itself() and self._objection("start") is None:
             self._start()
         self._write()
@@ -163,23 +164,38 @@ class Sequence(Block):
             else self.status == COMPLETE and self.settings.repeat
         )
 
-    def _stop_on_guard(self, dt_s: float) -> bool:
-        unknown = None
+    def _stop_on_guard(self) -> bool:
         for target, guard in self.guards:
-            truth = guard.value()
-            if isnan(truth):
-                unknown = guard
-            elif truth and (target == "abort" or self.status == RUNNING):
+            if guard.holds() and (target == "abort" or self.status == RUNNING):
                 self._go(target, f"{guard.text} holds", fault=True)
                 return True
-        self.blind_s = 0.0 if unknown is None or self.status != RUNNING else self.blind_s + dt_s
-        if unknown is not None and self.blind_s > self.settings.fault_delay_s + TIME_TOLERANCE_S:
-            self._go("hold", f"it cannot tell whether {unknown.text}", fault=True)
-            return True
         return False
 
+    def _hold_if_blind(self, phase: Phase, dt_s: float) -> bool:
+        """A phase must not run on when nothing could tell it to stop."""
+        unknown = [guard for _, guard in self.guards if isnan(guard.value())]
+        if phase.timeout_s == inf:
+            unknown += [condition for condition, _ in phase.branches if self._lost_a_sensor(condition)]
+            if phase.until and self.in_phase_s >= phase.min_time_s and self._lost_a_sensor(phase.until):
+                unknown.append(phase.until)
+        self.blind_s = self.blind_s + dt_s if unknown else 0.0
+        if self.blind_s <= self.settings.fault_delay_s + TIME_TOLERANCE_S:
+            return False
+        self._go("hold", f"it cannot tell whether {unknown[0].text}", fault=True)
+        return True
+
+    def _lost_a_sensor(self, condition: Expression) -> bool:
+        """It may rightly wait for other things that have no value yet, such as a lab result."""
+        infos, quality = self.table.infos, self.table.quality
+        return isnan(condition.value()) and any(
+            quality[sensor] >= STALE and self.in_batch_s >= infos[sensor].ready_after_s
+            for index in condition.indices
+            if quality[index] >= STALE
+            for sensor in infos[index].sensors
+        )
+
     def _advance(self, phase: Phase, dt_s: float) -> None:
-        if self.guards and self._stop_on_guard(dt_s):
+        if self._stop_on_guard() or self._hold_if_blind(phase, dt_s):
             return
         target = self._way_out(phase, dt_s)
         if target is not None:

@@ -10,6 +10,7 @@ from edgectl.core.block import Block, has_own_feedback
 from edgectl.core.detectors import ConfiguredAlarm
 from edgectl.core.interlocks import Interlock
 from edgectl.core.outputs import Output
+from edgectl.core.signals import SignalInfo
 from edgectl.core.wiring import Shared, Wiring
 from edgectl.errors import InputError
 from firmware_io.settings import stale_after_s
@@ -73,13 +74,9 @@ class Assembly:
         config = self.config
         cycle_s = config.controller.cycle_s
         for name, point in config.inputs.items():
-            info = self.table.infos[self.table.index(name)]
-            info.writer, info.unit, info.label, info.limits = (
-                f"inputs.{name}",
-                point.unit,
-                point.label,
-                point.valid,
-            )
+            info = self.table.infos[index := self.table.index(name)]
+            info.writer, info.unit, info.label = f"inputs.{name}", point.unit, point.label
+            info.limits, info.sensors = point.valid, frozenset([index] * point.quality_alarm)
             if point.device in config.devices:
                 info.ready_after_s = stale_after_s(point, config.devices[point.device], cycle_s)
         for name, output in config.outputs.items():
@@ -152,15 +149,21 @@ class Assembly:
                 block.prepare(wiring)
             except Exception as error:
                 self._refuse(wiring, error)
-            settings = self.config.blocks[name]
-            for info in (self.table.infos[index] for index in wiring.written):
-                info.ready_after_s = block.warm_up_s + max(
-                    (one.ready_after_s for one in sources), default=0.0
-                )
-                if block.passes_readings and not has_own_feedback(block):
-                    info.steered |= any(one.steered for one in sources)
-                if info.name == name:
-                    info.unit, info.label = settings.unit or info.unit, settings.label or info.label
+            self._describe_signals(name, sources)
+
+    def _describe_signals(self, name: str, sources: list[SignalInfo]) -> None:
+        """A block's signals inherit from those that it needs."""
+        block, settings = self.blocks[name], self.config.blocks[name]
+        ready_after_s = block.warm_up_s + max((source.ready_after_s for source in sources), default=0.0)
+        sensors = frozenset[int]().union(*(source.sensors for source in sources))
+        passes_feedback = not has_own_feedback(block) and any(source.steered for source in sources)
+        for info in (self.table.infos[index] for index in self.wiring_of(name).written):
+            info.ready_after_s = ready_after_s
+            if block.passes_readings:
+                info.sensors = sensors
+                info.steered |= passes_feedback
+            if info.name == name:
+                info.unit, info.label = settings.unit or info.unit, settings.label or info.label
 
     def _check_for_filters(self) -> None:
         infos = self.table.infos

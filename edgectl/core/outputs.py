@@ -166,7 +166,10 @@ class Output:
         return self.values[self.index] if status & (READ | WRITTEN) else nan
 
     def _tripping_interlock(self) -> Interlock | None:
-        return next((interlock for interlock in self.interlocks if interlock.tripping), None)
+        for interlock in self.interlocks:
+            if interlock.tripping:
+                return interlock
+        return None
 
     def _faults(self, mode: int, status: int) -> list[Fault]:
         """What stands in the way of moving the valve in that mode, true interlocks aside."""

@@ -29,6 +29,7 @@ class SignalInfo:
     states: tuple[str, ...] = ()  # Names of the values 0, 1, 2 ... where it is a state, such as a phase.
     filtered: bool = False  # Its writer may stand in for a reading.
     steered: bool = False  # Its writer acts on feedback, so blocks that read it pass feedback on.
+    sensors: frozenset[int] = frozenset()  # The inputs behind it that should always have a value.
     ready_after_s: float = 0.0  # How long after a start it may rightly still be missing.
 
 

@@ -3,6 +3,7 @@ from pytest import approx
 
 from edgectl.config.problems import ConfigError
 from tests.blocks.loops import block, config, rig, successor, trace
+from tests.core.rig import Rig
 
 FILL = {"name": "fill", "set": {"feed": 80, "stir": 1}, "until": "a > 10"}
 HEAT = {"name": "heat", "set": {"steam": "2 * batch.time_in_phase", "stir": 1}, "min_time": "5s"}
@@ -183,3 +184,33 @@ def test_a_branch_to_hold_restarts_the_same_phase():
     one.step(b=0)
     one.set("batch.command", "restart")
     assert trace(one, "batch.fill", 2) == [1, 1]
+
+
+def watched(*phases, more=""):
+    """Its inputs are meant to have a value at all times."""
+    one = Rig(config(sequence(*phases) + more).replace("quality_alarm = false", ""))
+    one.step(a=0, b=0)
+    one.set("batch.command", "start")
+    one.step(5)
+    return one
+
+
+@pytest.mark.parametrize(
+    "way_out",
+    [
+        {},
+        {"until": "ahead > 10"},
+        {"until": "b > 1", "branches": [{"when": "a > 9", "to": "end"}]},
+    ],
+)
+def test_a_phase_does_not_run_on_once_the_sensor_that_would_end_it_is_lost(way_out):
+    one = watched(FILL | way_out, HEAT, more=block("ahead", "lag", input="a", time="1s"))
+    assert trace(one, "batch.feed", 2, a=None) + trace(one, "batch.feed", 1, a=0) == [80, 80, 80]
+    assert trace(one, "batch.feed", 3, a=None) == [80, 80, 0]
+    assert (state(one), one.alarms()["batch.stopped"]) == ("held", "active")
+
+
+@pytest.mark.parametrize("way_out", [{"until": "lab > 1"}, {"min_time": "1min"}, {"timeout": "1min"}])
+def test_a_phase_runs_on_for_a_sample_or_while_the_clock_decides(way_out):
+    one = watched(FILL | way_out, HEAT, more=block("lab", "sample", expires="1h"))
+    assert trace(one, "batch.feed", 20, a=None) == [80] * 20
