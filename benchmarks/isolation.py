@@ -4,6 +4,7 @@ Each 10 ms cycle reads 32 floats from every device and writes a register of the 
 """
 
 import logging
+import socket
 import statistics
 from array import array
 from collections import defaultdict
@@ -13,27 +14,45 @@ from time import monotonic, sleep
 from pymodbus import ModbusException
 from pymodbus.client import ModbusTcpClient
 
-from benchmarks.field_devices import FLAP_S, field_settings, serving
+from benchmarks.rig.devices import Server, readings, serving
+from benchmarks.rig.scanning import warm_scanner
 from benchmarks.table import show
-from firmware_io.scanner import Scanner
 from firmware_io.settings import OutputPoint
 
 CYCLE_S = 0.01
 TAGS = 32
 TIMEOUT_S = 0.25
+FLAP_S = 0.3
 TURN_CYCLES = round(4 * FLAP_S / CYCLE_S)
-TROUBLES = ("healthy", "silent", "refusing", "flapping")
+TROUBLES = ("healthy", "silent", "flapping", "refusing")
+
+
+class Troubled(Server):
+    """The last device but one is silent, and the last answers, falls silent and hangs up in turn."""
+
+    def receive(self, client):
+        silent, flapping = (listener.getsockname()[1] for listener in self.listeners[-2:])
+        state = "silent" if self.clients[client] == silent else "healthy"
+        if self.clients[client] == flapping:
+            state = ("healthy", "silent", "healthy", "hanging up")[int(monotonic() / FLAP_S) % 4]
+        if state == "healthy":
+            super().receive(client)
+            return
+        with suppress(ConnectionError):
+            if client.recv(4096) and state == "silent":
+                return
+        del self.clients[client]
+        client.close()
 
 
 class Ours:
     turns = 4
 
     def __init__(self, ports):
-        devices, inputs = field_settings(ports, TAGS)
-        output = OutputPoint(device=next(iter(devices)), register="holding:100")
-        self.scanner = Scanner(devices, inputs, {"valve": output}, CYCLE_S)
-        self.scanner.warm_up(monotonic() + 0.5)
-        self.firsts = range(0, len(inputs) - TAGS, TAGS)
+        urls = [f"modbus+tcp://127.0.0.1:{port}" for port in ports]
+        outputs = {"valve": OutputPoint(device="d0", register="holding:100")}
+        self.scanner = warm_scanner(urls, TAGS, CYCLE_S, outputs)
+        self.firsts = range(0, TAGS * (len(ports) - 1), TAGS)
         self.wait, self.close = self.scanner.idle, self.scanner.close
 
     def cycle(self, number, due):
@@ -82,7 +101,11 @@ def turn(client):
 
 def measure(kind, healthy_count):
     latencies_s = defaultdict(list)
-    with serving(["healthy"] * healthy_count + list(TROUBLES)) as ports, ExitStack() as stack:
+    with ExitStack() as stack:
+        field = stack.enter_context(serving(Troubled, healthy_count + 3, readings(1, TAGS, 1), 0.0))
+        refusing = stack.enter_context(socket.socket())
+        refusing.bind(("127.0.0.1", 0))
+        ports = [*field.ports, refusing.getsockname()[1]]
         clients = {
             trouble: stack.enter_context(closing(kind([*ports[:healthy_count], port])))
             for trouble, port in zip(TROUBLES, ports[healthy_count:], strict=True)

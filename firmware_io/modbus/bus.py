@@ -1,7 +1,12 @@
-"""Modbus without transaction ids: RTU, ASCII, and TCP devices that do not return the id."""
+"""Modbus without transaction ids: RTU, ASCII, and TCP devices that do not return the id.
+
+The usual reply goes from `received` through `_match` and `_consider` to `_accept`. One that may belong to
+another request (see `arrears`, `overdue` and `repeats`) is held as the *suspect* until the request expires,
+in case a better one follows. Then it is accepted, or asked for again.
+"""
 
 from collections import Counter
-from functools import cached_property
+from functools import cached_property, lru_cache
 from math import inf
 
 from firmware_io.device import Device
@@ -45,6 +50,7 @@ class BusLink(ModbusLink):
         super().__init__(devices, poller)
         self.held_until = inf
         self._framing = FRAMINGS[self.endpoint.framing]
+        self._wrap = lru_cache(1024)(self._framing.wrap)
         self._is_tcp = self.endpoint.framing == "tcp"
         self._character_s = self.endpoint.character_s
         self._echo = EchoFilter(False if self._is_tcp else devices[0].settings.echo or None)
@@ -84,7 +90,7 @@ class BusLink(ModbusLink):
         return None
 
     def send(self, request: Request, now: float) -> None:
-        frame = self._framing.wrap(request.body)
+        frame = self._wrap(request.body)
         self._latest.noise_bytes += len(self._rest)
         self._latest = request.device
         self._rest, self._suspect, self._damaged, self._hint = b"", b"", False, ""
@@ -130,18 +136,14 @@ class BusLink(ModbusLink):
         self.advance(now)
 
     def _match(self, request: Request, found: Found, now: float) -> None:
-        is_watched = self._arrears.watches(request.expected, request.sent_at)
-        # Of several that fit, one that was seen before or came earlier is left over from another request.
         answers = [body for body in found.bodies if _answers(request, body)]
-        answers.sort(key=lambda body: not self._may_be_repeat(request, body))
+        if len(answers) > 1:
+            # One that was seen before, or came earlier, is left over from another request.
+            answers.sort(key=lambda body: not self._may_be_repeat(request, body))
         for body in found.bodies:
             if not answers or body is not answers[-1]:
                 self._note_stray(request, body, now)
-        if (
-            answers
-            and not request.is_write
-            and (is_watched or self._mistakable_for(request, answers[-1], now))
-        ):
+        if answers and self._may_have_rival(request, answers[-1], now):
             self._await_rival(request, answers, now)
         elif answers:
             self._consider(request, answers[-1], now)
@@ -190,6 +192,12 @@ class BusLink(ModbusLink):
 
     def _may_be_repeat(self, request: Request, reply: bytes) -> bool:
         return reply != request.last_reply and self._repeats.is_twin(request.body, reply)
+
+    def _may_have_rival(self, request: Request, reply: bytes, now: float) -> bool:
+        return not request.is_write and bool(
+            self._arrears.watches(request.expected, request.sent_at)
+            or self._mistakable_for(request, reply, now)
+        )
 
     def _await_rival(self, request: Request, answers: list[bytes], now: float) -> None:
         """If two replies come, one is the reply that was owed, and there is no telling which."""
@@ -287,7 +295,7 @@ class BusLink(ModbusLink):
             return "its replies come late; raise timeout"
         if echo.stated and not echo.echo_heard:
             return "the request did not come back, although echo = true"
-        if len(echo.heard) > echo.echo_heard * len(self._framing.wrap(request.body)):
+        if len(echo.heard) > echo.echo_heard * len(self._wrap(request.body)):
             return "bytes came, but no good frame; check the baud rate, parity and protocol"
         return "check unit_id, the baud rate, parity and the wiring, in which A and B may be swapped"
 

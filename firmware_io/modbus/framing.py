@@ -1,11 +1,12 @@
 """Frames in a stream of bytes, for Modbus TCP, RTU and ASCII. No I/O and no state.
 
-pymodbus wraps bodies and computes check sums. Finding frames is done here, since its framers lose a good
-frame that follows noise, and do not say what they skipped.
+pymodbus wraps bodies. Finding frames is done here, since its framers lose a good frame that follows noise,
+and do not say what they skipped.
 """
 
 import re
 from binascii import a2b_hex
+from functools import cache
 from typing import NamedTuple
 
 from pymodbus.framer import FramerAscii, FramerRTU, FramerSocket
@@ -14,6 +15,7 @@ from firmware_io.modbus.messages import EXCEPTION_BIT
 
 MBAP_SIZE = 6
 LONGEST_BODY = 254
+LONGEST_RTU_BYTES = 260  # That a byte count can claim.
 
 
 class FramingError(Exception):
@@ -62,6 +64,21 @@ class Mbap:
         return Found([frame[MBAP_SIZE:] for frame in frames], rest, 0, False)
 
 
+@cache
+def _crc_masks() -> list[int]:
+    """Sixteen shifts of the bit sequence that the CRC's polynomial, reflected, generates."""
+    bits = 1 << 15
+    for at in range(8 * LONGEST_RTU_BYTES):
+        bits |= (bits >> at & 0x4003).bit_count() % 2 << at + 16
+    return [bits >> shift for shift in range(16)]
+
+
+def has_right_crc(frame: bytes) -> bool:
+    """A CRC is sixteen parity checks. pymodbus's loop over the bytes took two thirds of a whole exchange."""
+    bits = int.from_bytes(frame, "little") ^ 0xFFFF
+    return not any((bits & mask).bit_count() % 2 for mask in _crc_masks())
+
+
 class Rtu:
     """Frames are found by content. Drivers and converters do not keep the silences that part them."""
 
@@ -85,7 +102,7 @@ class Rtu:
                 unfinished = start if unfinished is None else unfinished
                 if is_expected:
                     break  # Its data may look like a frame.
-            elif self.wrap(data[start : end - 2]) == data[start:end]:
+            elif has_right_crc(data[start:end]):
                 bodies.append(data[start : end - 2])
                 at, unfinished = end, None
             else:
@@ -105,7 +122,7 @@ class Rtu:
 
 class Ascii:
     _framer = FramerAscii(False, None)
-    _frame = re.compile(rb":((?:[0-9A-Fa-f]{2}){4,255})\r\n")
+    _frame = re.compile(rb":([0-9A-Fa-f]{8,510})\r\n")
     _unfinished = re.compile(rb":[0-9A-Fa-f]{0,510}\r?\Z")
 
     def wrap(self, body: bytes) -> bytes:
@@ -116,9 +133,8 @@ class Ascii:
 
     def find(self, data: bytes, expected: bytes) -> Found:
         bodies, damaged = [], False
-        for digits in self._frame.findall(data):
-            frame = a2b_hex(digits)
-            if self._framer.check_LRC(frame[:-1], frame[-1]):
+        for frame in [a2b_hex(digits) for digits in self._frame.findall(data) if len(digits) % 2 == 0]:
+            if sum(frame) % 256 == 0:
                 bodies.append(frame[:-1])
             else:
                 damaged |= bool(expected) and frame.startswith(expected)

@@ -278,6 +278,7 @@ def test_a_name_lookup_that_hangs_holds_up_nothing(field, monkeypatch):
     devices = {"numbered": {"url": numbered.url}, "named": {"url": named.url.replace("127.0.0.1", "plc")}}
     rig = field.rig(devices, X | {"y": {"device": "named", "register": "holding:0"}})
     rig.until_good("x")
+    field.clock.now_s += 1.4
     rig.until_problem("taking long to look up", "named")
     answer.set()
     rig.until_good("y")

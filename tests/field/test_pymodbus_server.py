@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import socket
 import threading
 import time
 import tty
@@ -16,6 +15,7 @@ from pymodbus.simulator import DataType, SimData, SimDevice
 from firmware_io.quality import BAD, GOOD
 from firmware_io.scanner import Scanner
 from tests.field.rig import settings
+from tests.helpers import free_port
 
 FRAMERS = {"tcp": FramerType.SOCKET, "rtu": FramerType.RTU, "ascii": FramerType.ASCII}
 
@@ -60,8 +60,7 @@ def url(request):
         await server.serve_forever(background=True)
         return server
 
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
+    port = free_port()
     with null_modem(loop) as (theirs, ours):
         server = loop.run_until_complete(start(theirs))
         thread = threading.Thread(target=loop.run_forever)

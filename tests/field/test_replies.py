@@ -1,8 +1,12 @@
 """Replies that are late, wrong, repeated or damaged. Each register holds its own address."""
 
+import random
+
 import pytest
 
+from firmware_io.modbus.framing import has_right_crc
 from firmware_io.quality import FAILING, WRITTEN
+from tests.field.rig import crc
 
 BUSES = ["modbus+rtu", "modbus+rtu+tcp", "modbus+ascii"]
 INPUTS = {"a": "holding:111", "b": "holding:222", "c": "holding:333"}
@@ -249,6 +253,15 @@ def test_data_that_look_like_a_frame_are_data(field):
     peer.behave = lambda request, frame: [(0, frame[:8]), (0.005, frame[8:])]
     rig.until_good()
     assert (rig["x"], rig.health()["exceptions"]) == (float(0x018302C0F1000000), 0)
+
+
+def test_one_check_sum_is_right_for_a_frame_of_any_length():
+    generator = random.Random(1)
+    for size in range(3, 259):
+        body = generator.randbytes(size)
+        assert has_right_crc(body + crc(body))
+        assert not has_right_crc(body[:-1] + bytes([body[-1] ^ 1 << size % 8]) + crc(body))
+    assert sum(has_right_crc(body + number.to_bytes(2)) for number in range(65536)) == 1
 
 
 @pytest.mark.parametrize(("scheme", "at"), [("modbus+rtu", 4), ("modbus+ascii", 7)])
