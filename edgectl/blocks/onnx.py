@@ -54,16 +54,9 @@ class OnnxSettings(BlockSettings):
 class Onnx(Block):
     settings_type = OnnxSettings
     state = (
-        "history",
-        "samples_held",
-        "due_s",
-        "check_due_s",
-        "results",
-        "doubtful_for",
-        "strange",
-        "batch_value",
-        "lab_state",
-    )
+        "history", "samples_held", "due_s", "check_due_s", "results", "doubtful_for", "strange",
+        "batch_value", "lab_state",
+    )  # fmt: skip
     learned = ("lab_log",)
 
     def __init__(self, settings: OnnxSettings, wiring: Wiring) -> None:
@@ -153,13 +146,8 @@ class Onnx(Block):
 
     def _shortcut(self) -> Callable[[Tick], None]:
         """`step` for good inputs and one output, in as few calls as can be: at a real period each is cold."""
-        values, qualities, main, pick, in_full = (
-            self.table.values,
-            self.table.quality,
-            self.main,
-            self.pick,
-            self.step,
-        )
+        values, qualities = self.table.values, self.table.quality
+        main, pick, in_full = self.main, self.pick, self.step
         write, execute, results = self.predictor.write, self.predictor.execute, self.predictor.results
         all_good = pick(bytearray(len(qualities)))
 

@@ -96,11 +96,8 @@ class Pid(Block):
         self.output = wiring.writes(unit=settings.unit, limits=settings.output_limits)
         wiring.info(self.output).steered = True
         self.tracking = -1 if self.track_when is None else wiring.writes("tracking")
-        self.values, self.qualities, self.feedback = (
-            self.table.values,
-            self.table.quality,
-            self.table.feedback,
-        )
+        self.values, self.qualities = self.table.values, self.table.quality
+        self.feedback = self.table.feedback
         self.longest_step_s = LONGEST_STEP_CYCLES * wiring.cycle_s
         self._take_tuning(settings)
 

@@ -33,15 +33,8 @@ class TotaliserSettings(PeriodicSettings):
 class Totaliser(PeriodicBlock):
     settings_type = TotaliserSettings
     state = (
-        *PeriodicBlock.state,
-        "total",
-        "rate",
-        "gap_s",
-        "missing_s",
-        "incomplete",
-        "last",
-        "last_quality",
-    )
+        *PeriodicBlock.state, "total", "rate", "gap_s", "missing_s", "incomplete", "last", "last_quality",
+    )  # fmt: skip
 
     def __init__(self, settings: TotaliserSettings, wiring: Wiring) -> None:
         super().__init__(settings, wiring)

@@ -47,6 +47,7 @@ class Assembly:
         self.order = self._sort_blocks()
         self._prepare_blocks()
         self._check_for_filters()
+        self._check_for_deaf_loops()
         if self.problems:
             raise ConfigError(self.problems, config.source.file_name)
         for guard in self.outputs.values():
@@ -60,13 +61,14 @@ class Assembly:
         wirings = [one for path, one in self.wirings.items() if path.startswith(("outputs.", "interlocks."))]
         return self._blocks_behind(index for wiring in wirings for index in wiring.needed)
 
-    def _blocks_behind(self, signals: Iterable[int]) -> set[str]:
+    def _blocks_behind(self, signals: Iterable[int], *, delayed_too: bool = False) -> set[str]:
         found: set[str] = set()
         waiting = list(signals)
         while waiting:
             if (name := self.writers.get(waiting.pop())) is not None and name not in found:
                 found.add(name)
-                waiting += self.wiring_of(name).needed
+                wiring = self.wiring_of(name)
+                waiting += [index for _, index in wiring.mentioned] if delayed_too else wiring.needed
         return found
 
     def _declare_field_signals(self) -> None:
@@ -164,6 +166,18 @@ class Assembly:
                 info.steered |= passes_feedback
             if info.name == name:
                 info.unit, info.label = settings.unit or info.unit, settings.label or info.label
+
+    def _check_for_deaf_loops(self) -> None:
+        """Feedback does not pass a delayed read."""
+        sources = [output.source for output in self.outputs.values()]
+        deaf = self._blocks_behind(sources, delayed_too=True) - self._blocks_behind(sources)
+        for name in sorted(deaf - self.broken):
+            if "loop" in self.blocks[name].describe():
+                reason = (
+                    "it reaches its valve only through previous(), so it would wind up and bump the valve; "
+                    "use previous() on a signal that it reads instead"
+                )
+                self.problems.append((f"blocks.{name}", reason))
 
     def _check_for_filters(self) -> None:
         infos = self.table.infos

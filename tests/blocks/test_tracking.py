@@ -3,6 +3,7 @@
 import pytest
 from pytest import approx
 
+from edgectl.config.problems import ConfigError
 from tests.blocks.loops import block, pid, put_in_manual, rig, trace
 
 BETWEEN = {
@@ -119,3 +120,8 @@ def test_split_range_tracks_the_valve_that_is_open():
     one.step(20, a=20)
     one.command("mode", {"cool": "auto", "heat": "auto"})
     assert one.registers == approx({"cool": 0, "heat": 25})
+
+
+def test_a_loop_that_could_not_hear_from_its_valve_is_refused():
+    with pytest.raises(ConfigError, match=r"blocks.loop.*only through previous"):
+        rig(pid() + block("x", "formula", formula="previous(loop)"), valve="x")

@@ -17,6 +17,7 @@ def parsed(text):
         ("clean.b", 3, SUBSTITUTED),
         ("lost", 0, STALE),
         ("液位", 5, GOOD),
+        *((name, 7, GOOD) for name in ("values", "x0", "nan")),
     ]:
         table.put(table.index(name), value, quality)
     return Expression(text, table, lambda name, late: table.index(name))
@@ -32,6 +33,7 @@ def parsed(text):
         ("a > 5 and lost > 1", 0, GOOD),
         ("lost if good(lost) else a", 2, GOOD),
         ("previous(a, 9)", 9, GOOD),
+        ("values + x0 + nan", 21, GOOD),  # Signals may have the names that its translation uses.
     ],
 )
 def test_values(text, value, quality):
@@ -61,28 +63,9 @@ def test_the_unknown_never_becomes_a_number(text, quality):
 @pytest.mark.parametrize(
     "text",
     [
-        *(
-            "",
-            "open('x')",
-            "a[0]",
-            "'text'",
-            "lambda: 1",
-            "(1).real",
-            "a ^ 2",
-            "a = 1",
-            "a in a",
-            "abs()",
-            "1j",
-        ),
-        *(
-            "a # note",
-            "min(*a)",
-            "-" * 3000 + "a",
-            "(" * 1500 + "a" + ")" * 1500,
-            "9" * 400,
-            "a\0",
-            "good(1)",
-        ),
+        *("", "open('x')", "a[0]", "'text'", "lambda: 1", "(1).real", "a ^ 2", "a = 1", "a in a", "~a"),
+        *("abs()", "1j", "a # note", "min(*a)", "9" * 400, "a\0", "good(1)", "previous(a + 1)"),
+        *("-" * 3000 + "a", "(" * 1500 + "a" + ")" * 1500),
     ],
 )
 def test_anything_else_is_refused(text):
@@ -90,35 +73,10 @@ def test_anything_else_is_refused(text):
         parsed(text)
 
 
-@given(
-    st.lists(
-        st.sampled_from(
-            [
-                "a",
-                "lost",
-                "0",
-                "1e308",
-                "(",
-                ")",
-                ",",
-                "+",
-                "-",
-                "*",
-                "/",
-                "**",
-                "%",
-                "<",
-                "==",
-                "not",
-                "or",
-                "if",
-                "else",
-                "min(",
-                "round(",
-            ]
-        )
-    )
-)
+WORDS = ["a", "lost", "0", "1e308", "**", "==", "not", "or", "if", "else", "min(", "round(", *"(),+-*/%<"]
+
+
+@given(st.lists(st.sampled_from(WORDS)))
 def test_what_parses_always_evaluates(words):
     with contextlib.suppress(ExpressionError):
         assert not math.isinf(parsed(" ".join(words)).value())
