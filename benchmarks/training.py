@@ -3,11 +3,7 @@
 A child's peak memory counts from that of its parent, so this imports little and writes files in pieces.
 """
 
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,6 +11,7 @@ import numpy as np
 import orjson
 
 from benchmarks.table import show
+from benchmarks.timing import COST_HEADER, EDGECTL, Cost, cost
 
 INPUTS = 19
 USUAL_ROWS, USUAL_TERMS = 10_000, 10
@@ -51,15 +48,8 @@ def write_file(path: Path, rows: int, piece: int = 10_000) -> Path:
     return path
 
 
-def command(folder: Path, words: str) -> list[object]:
-    """Wall seconds, CPU seconds and peak MiB of one run, from start to exit."""
-    started = time.perf_counter()
-    line = [sys.executable, "-m", "edgectl", *words.split()]
-    process = subprocess.Popen(line, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"edgectl {words[:200]} failed")
-    return [time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024]
+def command(folder: Path, words: str) -> Cost:
+    return cost(EDGECTL, *words.split(), folder=folder)
 
 
 def on_data(file: str) -> dict[str, str]:
@@ -99,7 +89,7 @@ def timed_commands(folder: Path) -> Iterator[list[object]]:
 
 
 def main() -> None:
-    header = ["Command", "Size", "Wall s", "CPU s", "Peak MiB"]
+    header = ["Command", "Size", *COST_HEADER]
     with tempfile.TemporaryDirectory() as folder:
         show("Commands on 19 inputs; training draws its report", header, timed_commands(Path(folder)))
 

@@ -9,7 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from edgectl.errors import InputError
 
-FORMAT_VERSION = 1
+# The newest that this release reads. A file states the oldest that holds all it needs.
+FORMAT_VERSION = 2
 MAX_LAGS = 10_000
 # How far outside its training range an input may lie unremarked, as a share of that range.
 RANGE_MARGIN = 0.1
@@ -64,7 +65,7 @@ class Card(_Record):
     [rows, len(outputs)]. Scaling and one-hot coding are inside the model.
     """
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     method: str
     inputs: tuple[Variable, ...]
     outputs: tuple[Variable, ...] = ()

@@ -18,7 +18,7 @@ from edgectl.learn.method import Job
 from edgectl.learn.mlp import Mlp
 from edgectl.learn.online_elm import OnlineElm
 from edgectl.learn.samples import Layout, make_samples
-from edgectl.models.card import ModelError
+from edgectl.models.card import FORMAT_VERSION, ModelError
 from edgectl.models.store import CARD_KEY, parse_onnx
 
 QUICK = Elm(hidden=8)
@@ -279,7 +279,7 @@ def test_a_graph_that_disagrees_with_its_fit_is_not_handed_out(monkeypatch):
 def test_a_model_from_a_later_release_is_refused():
     model = onnx.load_from_string(train(QUICK, Table.from_arrays(curved(50)), target="y").content)
     card = next(entry for entry in model.metadata_props if entry.key == CARD_KEY)
-    card.value = card.value.replace('"format_version":1', '"format_version":2')
+    card.value = card.value.replace('"format_version":1', f'"format_version":{FORMAT_VERSION + 1}')
     with pytest.raises(ModelError, match="upgrade edgectl"):
         parse_onnx(model.SerializeToString())
 
