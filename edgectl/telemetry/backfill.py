@@ -41,7 +41,12 @@ class Backfill:
         self._batches: Iterator[Batch] | None = None
         self._reading: Future[Batch | None] | None = None
         self._in_flight: Batch | None = None
-        self._next_s = monotonic() + after_s
+        self._next_s = self._rested_s = monotonic() + after_s
+
+    @property
+    def resting(self) -> bool:
+        """While it is, the loop need not wake up for it."""
+        return monotonic() < self._rested_s
 
     def take(self) -> Batch | None:
         """The next batch if it is ready. Call `acknowledged` once the broker has it."""

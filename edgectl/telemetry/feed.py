@@ -135,7 +135,7 @@ class Feed:
         if (now_s := monotonic()) >= self.confirm_due_s:
             self.confirm_due_s = now_s + CONFIRM_EVERY_S
             self.ask_confirmation(partial(self.ledger.confirm, self.ledger.sent))
-        if not self.ledger.owed:
+        if not self.ledger.owed or self.backfill.resting:
             return more
         self.backfill.slack.open(due_s)
         if batch := self.backfill.take():
