@@ -11,6 +11,9 @@ import numpy as np
 import pytest
 
 from edgectl.core.frame import AUTO, MANUAL, SAFE
+from edgectl.journal.reader import Reader
+from edgectl.journal.replay import Omissions, Replay
+from edgectl.journal.times import Span
 from edgectl.runtime.clock import Clock
 from edgectl.runtime.prepared import prepare
 from edgectl.runtime.recovery import recover
@@ -25,11 +28,19 @@ def stored(request, tmp_path):
     return shutil.copytree(request.param, tmp_path / "stored")
 
 
-def test_its_journal_exports_and_replays(stored):
+def test_its_journal_exports_the_same(stored):
     where = (stored / "station.toml", "--state-dir", stored / "state")
     assert edgectl("export", *where, "-o", stored / "now.csv").exit_code == 0
     assert (stored / "now.csv").read_text() == (stored / "export.csv").read_text()
-    assert edgectl("replay", *where).exit_code == 0
+
+
+def test_its_journal_replays_whole_to_the_same_writes(stored):
+    """Other signals may differ, where a later release computes them better."""
+    replay = Replay(Reader(stored / "state"), stored / "station.toml", Span())
+    [(recorded, computed, _)] = replay
+    assert (len(recorded), replay.omissions) == (22, Omissions())
+    np.testing.assert_array_equal(computed.demands, recorded.demands)
+    np.testing.assert_array_equal(computed.modes, recorded.modes)
 
 
 def test_a_restart_takes_over_its_modes_settings_and_alarms(stored):
