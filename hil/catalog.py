@@ -1,20 +1,18 @@
 """Find plants and scenarios: shipped ones, those that a package adds, and those in files."""
 
 import pkgutil
-import sys
-import zlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
 from importlib.metadata import entry_points
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import hil.plants
 from edgectl.config.problems import suggestion, validate
 from edgectl.config.toml import read_toml
 from edgectl.errors import InputError
+from edgectl.user_code import run_file
 from firmware_io.schema import Settings
 from hil.plant import PLANT_FAILURES, Plant, failure_words
 
@@ -50,7 +48,8 @@ def find_plant(name: str, folder: Path = Path()) -> type[Plant]:
     if not (attribute or place.endswith(".py")):
         raise _no_such_plant(name)
     try:
-        module = _run_file(folder / place) if place.endswith(".py") else import_module(place)
+        path = (folder / place).resolve()
+        module = run_file(str(path), path.read_bytes()) if place.endswith(".py") else import_module(place)
         namespace = {attribute: getattr(module, attribute)} if attribute else vars(module)
     except PLANT_FAILURES as error:
         raise InputError(f"cannot load {name!r}: {failure_words(error)}") from None
@@ -84,19 +83,6 @@ def _no_such_plant(name: str) -> InputError:
     return InputError(
         f"there is no plant {name!r}; {suggestion(name, [*shipped_plants(), *_added_plants()])}"
     )
-
-
-def _run_file(path: Path) -> ModuleType:
-    name = f"edgectl_plant_{zlib.crc32(bytes(path.resolve()) + path.read_bytes()):x}"
-    if name not in sys.modules:
-        sys.modules[name] = ModuleType(name)
-        sys.modules[name].__file__ = str(path.resolve())
-        try:
-            exec(compile(path.read_bytes(), path.resolve(), "exec"), vars(sys.modules[name]))
-        except BaseException:
-            del sys.modules[name]
-            raise
-    return sys.modules[name]
 
 
 def _only_plant(namespace: dict[str, Any], name: str) -> type[Plant]:

@@ -1,16 +1,14 @@
 """Finding the class behind a block's `kind`."""
 
-import hashlib
 import pkgutil
-import sys
 from importlib import import_module
 from importlib.metadata import entry_points
-from types import ModuleType
 
 import edgectl.blocks
 from edgectl.config.problems import SettingError, suggestion
 from edgectl.config.source import ConfigSource
 from edgectl.core.block import Block
+from edgectl.user_code import run_file
 
 
 def shipped_kinds() -> list[str]:
@@ -35,20 +33,7 @@ def _users_class(kind: str, source: ConfigSource) -> object:
     if not colon:
         raise SettingError("kind", f"found {kind!r}; {suggestion(kind, [*shipped_kinds(), *added])}")
     try:
-        module = _run_file(place, source.read(place)) if place.endswith(".py") else import_module(place)
+        module = run_file(place, source.read(place)) if place.endswith(".py") else import_module(place)
         return getattr(module, name)
-    except Exception as error:  # Users' code may raise anything.
+    except (Exception, SystemExit) as error:  # Users' code may raise anything.
         raise SettingError("kind", f"cannot load {kind!r}: {type(error).__name__}: {error}") from None
-
-
-def _run_file(path: str, code: bytes) -> ModuleType:
-    # Named by content, so that a reload sees an edit and two blocks from one file share its module.
-    name = f"edgectl_block_{hashlib.sha256(code).hexdigest()[:16]}"
-    if name not in sys.modules:
-        module = sys.modules[name] = ModuleType(name)
-        try:
-            exec(compile(code, path, "exec"), module.__dict__)
-        except BaseException:
-            del sys.modules[name]
-            raise
-    return sys.modules[name]

@@ -75,7 +75,7 @@ def test_one_bit_is_found_and_named(with_code, monkeypatch):
 
 def test_stored_code_runs_only_if_it_is_the_file_beside_the_config(with_code, tmp_path, monkeypatch):
     (tmp_path / "own.py").write_text(OWN_BLOCK + "# edited\n")
-    monkeypatch.setattr("edgectl.config.kinds._run_file", lambda *arguments: pytest.fail("the code ran"))
+    monkeypatch.setattr("edgectl.config.kinds.run_file", lambda *arguments: pytest.fail("the code ran"))
     replay = edgectl("replay", with_code.config_path)
     assert (replay.exit_code, "the journal's copy differs" in replay.stderr) == (1, True)
 
