@@ -34,6 +34,12 @@ class Clock:
         self._first_time_s = time_s
         self._slot = 0
 
+    def change_cycle(self, cycle_s: float, last_time_s: float) -> None:
+        """The next slot is a new period from now. The time since the last one still counts."""
+        now_s = self.now()
+        time_s = self._first_time_s + (now_s - self._first_due_s) * self.speed
+        self.start(cycle_s, max(time_s, last_time_s) + cycle_s, now_s + cycle_s / self.speed)
+
     def begin_cycle(self, frame: Frame) -> float:
         """Stamp the frame, and return the monotonic time."""
         now_s, period_s = self.now(), self.period_s

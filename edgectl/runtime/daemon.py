@@ -33,12 +33,13 @@ from edgectl.runtime.reloader import Reloader
 from edgectl.runtime.safe import write_within_s
 from edgectl.runtime.timing import Timing
 from edgectl.telemetry.background import fits
-from edgectl.telemetry.publisher import Publisher
+from edgectl.telemetry.publisher import Publisher, read_progress
 from firmware_io.scanner import Scanner
 
 WARM_UP_S = 0.5
 BROKER_WARM_UP_S = 0.1
 CHORES_EVERY_S = 0.1
+LONGEST_SLEEP_S = 1.0  # Downtime counts from the last checkpoint, so a long cycle must not hold that up.
 RECOVERY_ALARM_S = 600.0
 
 
@@ -147,6 +148,8 @@ class Daemon:
             until_s = due_s = clock.due_s - clock.lead_s
             if self.publisher:
                 until_s = min(due_s, self.publisher.work(due_s))
+            elif due_s > now_s + LONGEST_SLEEP_S:
+                until_s = now_s + LONGEST_SLEEP_S
             if self.scanner.idle(until_s):
                 self.inbox.serve()
             if self.stop_reason or clock.now() >= clock.due_s - clock.lead_s:
@@ -158,6 +161,7 @@ class Daemon:
         self.controller, config = prepared.controller, prepared.config
         self._resources.enter_context(holding_name(config.controller.name))
         self._resources.enter_context(holding_folder(self.state_dir))
+        self._mqtt_progress = read_progress(self.state_dir)  # A reload may need it, and must not fail on it.
         recovery = recover(self.controller, prepared.targets, self.state_dir, self.clock)
         self.started_s = self.clock.now()
         self._open_parts(config, recovery)
@@ -178,15 +182,13 @@ class Daemon:
 
     def adopt(self, new: Prepared, scanner: Scanner | None) -> None:
         """Go on with a reloaded controller, and a new scanner if the field settings have changed."""
-        old_cycle_s, cycle_s = self.controller.config.controller.cycle_s, new.config.controller.cycle_s
         self.controller = new.controller
         if scanner:
             scanner.take_over(self.scanner)
             self.scanner = scanner
             self._notices.withdraw(self.controller, "device.")
-        if cycle_s != old_cycle_s:
-            due_s = self.clock.now() + cycle_s / self.clock.speed
-            self.clock.start(cycle_s, self.frame.time_s + cycle_s, due_s)
+        if (cycle_s := new.config.controller.cycle_s) != self.clock.cycle_s:
+            self.clock.change_cycle(cycle_s, self.frame.time_s)
         self.keeper.note(self.controller, targets=new.targets, devices=new.devices)
         self._checkpoints.hurry()
         self._begin("reload")
@@ -246,6 +248,7 @@ class Daemon:
         if config.mqtt and not self.publisher:
             self.publisher = Publisher(
                 self.state_dir,
+                self._mqtt_progress,
                 (self.keeper.state.run, frame.cycle),
                 status=partial(requests.status, self),
                 obey=self.desk.put_from_broker,

@@ -6,6 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from edgectl.config.load import Config
+from edgectl.core.controller import Controller
 from edgectl.core.frame import Event
 from edgectl.errors import EdgectlError
 from edgectl.runtime.desk import Reply
@@ -26,10 +27,6 @@ class Reloader:
         self._serving: list[tuple[str, Reply]] = []
         self._next: list[tuple[str, Reply]] = []
 
-    @property
-    def busy(self) -> bool:
-        return bool(self._serving)
-
     def request(self, origin: str, reply: Reply = lambda refusal: None) -> None:
         """One that comes during another waits for it, since the file may have changed again."""
         self._next.append((origin, reply))
@@ -48,7 +45,7 @@ class Reloader:
             new = prepare(daemon.config_path, daemon.overrides)
             same_field = _field_settings(new.config) == _field_settings(daemon.controller.config)
             scanner = None if same_field else daemon.make_scanner(new.config)
-        except Exception as error:  # Whatever is wrong with the new config, the old one goes on.
+        except BaseException as error:  # Whatever is wrong with the new config, the old one goes on.
             reason = str(error) if isinstance(error, EdgectlError) else f"{type(error).__name__}: {error}"
             daemon.inbox.post(partial(self._end, reason))
         else:
@@ -79,6 +76,7 @@ class Reloader:
             new.controller.reloaded()
         except Exception as error:  # A user's block may refuse its own state.
             return f"the running state does not fit it: {type(error).__name__}: {error}"
+        _carry_readings(daemon.controller, new.controller)
         daemon.adopt(new, scanner)
         return None
 
@@ -88,8 +86,22 @@ class Reloader:
         message = f"reload, from {origins}" + (f": {refusal}" if refusal else "")
         self._daemon.events.append(Event("command", "reload", "refused" if refusal else "done", message))
         for _, reply in served:
-            reply(refusal and f"nothing was changed: {refusal}")
+            if refusal:
+                reply(f"nothing was changed: {refusal}")
+            else:
+                self._daemon.keeper.when_saved(partial(_answer_saved, reply))
         self._begin()
+
+
+def _answer_saved(reply: Reply, problem: str | None) -> None:
+    reply(problem and f"it was carried out, but `edgectl safe` would go by the old config, because {problem}")
+
+
+def _carry_readings(old: Controller, new: Controller) -> None:
+    """Or `status` and a Sparkplug birth would show every input as bad until the next cycle."""
+    for name in old.config.inputs.keys() & new.config.inputs.keys():
+        was, now = old.table.indices[name], new.table.indices[name]
+        new.table.values[now], new.table.quality[now] = old.table.values[was], old.table.quality[was]
 
 
 def _field_settings(config: Config) -> object:

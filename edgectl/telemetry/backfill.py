@@ -35,7 +35,12 @@ class Backfill:
         self._state_dir = state_dir
         self._every_s = every_s
         self._encoder = encoder
+        self._batch_bytes = BATCH_BYTES
         self.restart(0.0)
+
+    def fit_into(self, packet_bytes: int) -> None:
+        """Half, since a batch ends with the row that takes it past its size."""
+        self._batch_bytes = min(BATCH_BYTES, packet_bytes // 2)
 
     def restart(self, after_s: float) -> None:
         self._batches: Iterator[Batch] | None = None
@@ -90,7 +95,7 @@ class Backfill:
             for row in self._due_rows(chunk, before):
                 rows.append(encode(row))
                 size_bytes += len(rows[-1])
-                if size_bytes >= BATCH_BYTES:
+                if size_bytes >= self._batch_bytes:
                     yield Batch(rows, row.position)
                     rows, size_bytes = [], 0
             after = (chunk.run, int(chunk.cycles[-1]))

@@ -14,7 +14,7 @@ from paho.mqtt.client import Client, MQTTMessage, MQTTMessageInfo
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from edgectl.telemetry.background import in_thread
-from edgectl.telemetry.dialler import Dialler, Will, hang_up, read_one_packet, readable
+from edgectl.telemetry.dialler import Dialler, Session, Will, hang_up, read_one_packet, readable
 
 STALLED_AFTER_S = 2.0
 FIRST_RETRY_S, LAST_RETRY_S = 0.25, 4.0
@@ -28,8 +28,9 @@ class Connection:
         self.error: str | None = None
         self.refusal: str | None = None
         self.messages: deque[MQTTMessage] = deque()
-        self.unanswered: deque[tuple[MQTTMessageInfo | int, Callable[[], None] | None]] = deque()
-        self.dialling: Future[tuple[Client, bool]] | None = None
+        self.unanswered: deque[tuple[MQTTMessageInfo | int, str, Callable[[], None] | None]] = deque()
+        self.dialling: Future[Session] | None = None
+        self.largest_packet_bytes = 0
         self._dialler = dialler
         self._will = will
         self._topics = topics
@@ -37,6 +38,8 @@ class Connection:
         self._retry_after_s = FIRST_RETRY_S
         self._short_sessions = 0
         self._passed_barriers: set[int] = set()
+        self._refusals: dict[int, str] = {}  # By message number.
+        self._refused_topics: set[str] = set()
 
     @property
     def flapping(self) -> bool:
@@ -60,7 +63,7 @@ class Connection:
         if error := dialled.exception():
             self._back_off(getattr(error, "strerror", None) or str(error))
             return False
-        self._adopt(*dialled.result())
+        self._adopt(dialled.result())
         return True
 
     def publish(self, topic: str, payload: bytes, *, retain: bool = False) -> None:
@@ -72,23 +75,24 @@ class Connection:
     ) -> None:
         """Publish at QoS 1. `then` is called once the broker has it, and so everything sent before it."""
         if self.client:
-            self._expect(self.client.publish(topic, payload, 1, retain), then)
+            self._expect(self.client.publish(topic, payload, 1, retain), topic, then)
 
     def barrier(self, then: Callable[[], None]) -> None:
         """The same assurance where all messages are QoS 0: a broker answers requests in order."""
         if self.client and (number := self.client.unsubscribe(UNUSED_TOPIC)[1]):
-            self._expect(number, then)
+            self._expect(number, UNUSED_TOPIC, then)
 
     def read(self, within_s: float = 0.0) -> bool:
         """Take in a packet, if there is one."""
         client = self.client
         if not (client and client.socket() and readable(client, within_s)):
             return False
+        client.on_publish = self._published  # Only for now, as it would slow down every QoS 0 message.
         read_one_packet(client)
+        client.on_publish = None
         self._heard_s = monotonic()
         while self.unanswered and client.socket() and self._is_answered(self.unanswered[0][0]):
-            if then := self.unanswered.popleft()[1]:
-                then()
+            self._conclude(*self.unanswered.popleft())
         return True
 
     def tend(self) -> None:
@@ -113,6 +117,8 @@ class Connection:
         self.unanswered.clear()
         self.messages.clear()
         self._passed_barriers.clear()
+        self._refusals.clear()
+        self._refused_topics.clear()
         self._back_off(reason)
 
     def leave(self, reason: str) -> None:
@@ -132,10 +138,11 @@ class Connection:
             self.leave("stopped")
         if self.dialling:
             self.dialling.add_done_callback(
-                lambda late: None if late.exception() else hang_up(late.result()[0])
+                lambda late: None if late.exception() else hang_up(late.result().client)
             )
 
-    def _adopt(self, client: Client, version_5: bool) -> None:
+    def _adopt(self, session: Session) -> None:
+        client, version_5, self.largest_packet_bytes = session
         self.client, self.error, self.refusal = client, None, None
         self._up_since_s = self._heard_s = monotonic()
         messages, passed = self.messages, self._passed_barriers
@@ -153,10 +160,24 @@ class Connection:
         if reasons[0].is_failure:
             self.refusal = f"the broker refuses a subscription to {' or '.join(self._topics)}: {reasons[0]}"
 
-    def _expect(self, answer: MQTTMessageInfo | int, then: Callable[[], None] | None) -> None:
+    def _published(self, _client: Client, _data: object, number: int, reason: Any, _more: object) -> None:
+        if reason.is_failure:
+            self._refusals[number] = str(reason)
+
+    def _conclude(self, answer: MQTTMessageInfo | int, topic: str, then: Callable[[], None] | None) -> None:
+        if not isinstance(answer, int) and (reason := self._refusals.pop(answer.mid, None)):
+            self.refusal = self.refusal or f"the broker refuses messages to {topic}: {reason}"
+            self._refused_topics.add(topic)
+        elif topic in self._refused_topics:
+            # This answer does not vouch for what came before it. A new session sends that again.
+            self.leave("the broker has changed what it allows")
+        elif then:
+            then()
+
+    def _expect(self, answer: MQTTMessageInfo | int, topic: str, then: Callable[[], None] | None) -> None:
         if not self.unanswered:
             self._heard_s = monotonic()
-        self.unanswered.append((answer, then))
+        self.unanswered.append((answer, topic, then))
 
     def _is_answered(self, answer: MQTTMessageInfo | int) -> bool:
         if not isinstance(answer, int):

@@ -2,6 +2,7 @@
 
 import select
 import socket
+from contextlib import suppress
 from pathlib import Path
 from time import monotonic
 from typing import Any, NamedTuple
@@ -23,29 +24,29 @@ class Will(NamedTuple):
     retain: bool
 
 
+class Session(NamedTuple):
+    client: Client
+    version_5: bool
+    largest_packet_bytes: int
+
+
 class Dialler:
-    def __init__(self, settings: BrokerSettings, folder: Path, client_id: str, version_5: bool) -> None:
+    def __init__(self, settings: BrokerSettings, folder: Path, client_id: str) -> None:
         self.settings = settings
         self.folder = folder
         self.client_id = client_id
-        # Only MQTT 5 tells a retained command from a live one in every case, and limits a packet's size.
-        self.version_5 = version_5
 
-    def dial(self, will: Will) -> tuple[Client, bool]:
-        """A connected client, and whether it speaks MQTT 5."""
-        if self.version_5:
-            try:
-                return self._connect(will, version_5=True), True
-            except NotUnderstoodError:
-                pass
-        return self._connect(will, version_5=False), False
+    def dial(self, will: Will) -> Session:
+        # Only MQTT 5 marks every retained command, limits a packet's size and says what it refuses.
+        with suppress(NotUnderstoodError):
+            return self._connect(will, version_5=True)
+        return self._connect(will, version_5=False)
 
-    def _connect(self, will: Will, *, version_5: bool) -> Client:
+    def _connect(self, will: Will, *, version_5: bool) -> Session:
         client = make_client(self.settings, self.folder, self.client_id, version_5=version_5)
         answers: list[Any] = []
-        client.on_connect = lambda _client, _data, _flags, reason, _properties: answers.append(reason)
+        client.on_connect = lambda _client, _data, _flags, reason, limits: answers.extend((reason, limits))
         client.will_set(will.topic, will.payload, 1, will.retain)
-        client.max_inflight_messages_set(0)
         properties = Properties(PacketTypes.CONNECT)
         properties.MaximumPacketSize = LARGEST_PACKET_BYTES
         host, port, _ = parse_broker(self.settings.url)
@@ -58,7 +59,9 @@ class Dialler:
         except BaseException:
             hang_up(client)
             raise
-        return client
+        # paho ignores the broker's limits, and its setter refuses to work once they are known.
+        client._max_inflight_messages = getattr(answers[1], "ReceiveMaximum", 0)
+        return Session(client, version_5, getattr(answers[1], "MaximumPacketSize", LARGEST_PACKET_BYTES))
 
 
 class NotUnderstoodError(ConnectionError):

@@ -42,13 +42,12 @@ class Feed:
         self, around: Surroundings, saved: dict[str, Any], latest: Position, client_id: str, topics: list[str]
     ) -> None:
         self.around = around
-        dialler = Dialler(around.settings, around.folder, client_id, version_5=bool(topics))
-        self.connection = Connection(dialler, self.will, topics)
+        self.connection = Connection(Dialler(around.settings, around.folder, client_id), self.will, topics)
         self.ledger = Ledger(saved, latest)
         self.backfill = Backfill(self.ledger, around.state_dir, around.settings.every_s, self.history_encoder)
         self.in_session = False
         self.confirm_due_s = 0.0
-        self._flowed_s = monotonic()
+        self._flowed_s = self._worked_s = monotonic()
 
     @property
     def live(self) -> bool:
@@ -60,7 +59,8 @@ class Feed:
             return "the broker keeps ending the connection; does a controller of the same name run elsewhere?"
         if self.connection.refusal:
             return self.connection.refusal
-        if monotonic() < self._flowed_s + ALARM_AFTER_S:
+        # Not by the present time, or a stall of the daemon's own would be blamed on the broker.
+        if self._worked_s < self._flowed_s + ALARM_AFTER_S:
             return None
         return (
             f"cannot publish to {self.around.settings.url}: {self.connection.error or 'it does not answer'}"
@@ -85,10 +85,11 @@ class Feed:
 
     def work(self, due_s: float, latest: Position) -> bool:
         """Do what fits before `due_s`, and a little even if nothing does. True if there is more to do."""
-        connection = self.connection
+        connection, self._worked_s = self.connection, monotonic()
         if connection.client is None:
             if not connection.try_to_connect():
                 return connection.dialling is not None
+            self.backfill.fit_into(connection.largest_packet_bytes)
             self.backfill.restart(BACKFILL_AFTER_S)
             self.begin_session()
         more = self._read(due_s)
@@ -96,7 +97,7 @@ class Feed:
         if connection.client is None:
             self.end_session()
         elif connection.flowing:
-            self._flowed_s = monotonic()
+            self._flowed_s = self._worked_s
             more |= self.in_session and self._send(due_s, latest)
         return more or bool(connection.client and connection.client.want_write())
 

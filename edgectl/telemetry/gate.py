@@ -1,6 +1,8 @@
 """The checks that a command from a broker must pass before the controller sees it."""
 
+import json
 import time
+from codecs import BOM_UTF8
 from collections.abc import Callable
 from time import monotonic
 from typing import Any
@@ -56,12 +58,13 @@ class Gate:
     def receive(self, channel: str, data: bytes, retained: bool, answer: Answer) -> None:
         if len(data) > LARGEST_COMMAND_BYTES:
             return self.refuse(channel, None, f"it is over {LARGEST_COMMAND_BYTES} bytes", answer)
+        data = data.removeprefix(BOM_UTF8)
         try:
             payload = CommandPayload.model_validate_json(data)
         except ValidationError as error:
             return self.refuse(channel, _id_in(data), _malformed(error), answer)
         key = f"{channel} {payload.id}"
-        if refusal := self._refusal(payload, key, retained):
+        if refusal := self._refusal(payload, key, retained) or _key_twice(data):
             return self.refuse(channel, payload.id, refusal, answer)
         self._seen[key], self.changed = time.time(), True
         if len(self._seen) > MOST_IDS:
@@ -93,6 +96,15 @@ def _malformed(error: ValidationError) -> str:
     first = error.errors(include_url=False, include_input=False, include_context=False)[0]
     place = ".".join(map(str, first["loc"][:2]))[:100]
     return f"it is malformed: {place}{': ' * bool(place)}{first['msg'].removeprefix('Value error, ')}"
+
+
+def _key_twice(data: bytes) -> str | None:
+    """A parser keeps only the last, and half a command would be reported as done."""
+    objects: list[list[tuple[str, Any]]] = []
+    json.loads(data, object_pairs_hook=objects.append)
+    return (
+        "it is malformed: it has a key twice" if any(len(dict(one)) < len(one) for one in objects) else None
+    )
 
 
 def _id_in(data: bytes) -> CommandId:

@@ -36,6 +36,7 @@ class Publisher:
     def __init__(
         self,
         state_dir: Path,
+        saved: dict[str, Any],
         latest: Position,
         status: Callable[[], dict[str, Any]],
         obey: Obey,
@@ -47,7 +48,7 @@ class Publisher:
         self._status = status
         self._announce = announce
         self._save = save
-        self._saved = _read_progress(self._path)
+        self._saved = saved
         self._gate = Gate(self._saved.get("command_ids", {}), obey, announce)
         self._settings: MqttSettings | None = None
         self._feeds: dict[str, Feed] = {}
@@ -58,8 +59,8 @@ class Publisher:
     def problem(self) -> str | None:
         return next(filter(None, (feed.problem for feed in self._feeds.values())), None)
 
-    def health(self) -> dict[str, Any]:
-        return {name: feed.health() for name, feed in self._feeds.items()}
+    def health(self) -> dict[str, Any] | None:
+        return {name: feed.health() for name, feed in self._feeds.items()} or None
 
     def begin(self, controller: Controller, speed: float) -> None:
         config = controller.config
@@ -156,7 +157,8 @@ def _leave(feed: Feed, deadline_s: float | None = None) -> None:
         feed.fail(repr(error))
 
 
-def _read_progress(path: Path) -> dict[str, Any]:
+def read_progress(state_dir: Path) -> dict[str, Any]:
+    path = state_dir / FILE_NAME
     try:
         saved: dict[str, Any] = orjson.loads(path.read_bytes())
         version = int(saved["format"])

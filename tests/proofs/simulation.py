@@ -166,8 +166,9 @@ class Simulation:
     def reload(self, design, text=None):
         """`text` is a broken file in place of the design's."""
         self.config_path.write_text(text or design.toml())
-        answer = self.send("reload")
-        while not answer.done():
+        events, earlier = self.daemon.events, len(self.daemon.events)
+        self.send("reload")
+        while len(events) == earlier:  # The answer itself waits for the disk, which may be stalled.
             self.daemon.inbox.serve()
             for thread in threading.enumerate():
                 if thread.name == "reload":
@@ -177,9 +178,9 @@ class Simulation:
         moved = [watch for watch, valve in pairs if valve.address != watch.valve.address]
         allowed = text is None and all(watch.mode == "shadow" for watch in moved)
         require(
-            answer.result()["ok"] == allowed,
+            (events[-1].state == "done") == allowed,
             "a reload is refused if it is broken or moves an armed output",
-            answer.result(),
+            events[-1],
         )
         self.counts["reloads" if allowed else "reloads refused"] += 1
         if allowed:

@@ -76,15 +76,15 @@ class Station:
     def append(self, text):
         self.path.write_text(self.path.read_text() + text)
 
-    def start(self, **options):
+    def start(self, cycles=3, **options):
         with self.log_path.open("ab") as log:
             self.process = subprocess.Popen(["edgectl", "run", self.path], **{"stderr": log, **options})
-        eventually(self._has_cycled)
+        eventually(lambda: self._has_cycled(cycles))
 
-    def _has_cycled(self):
+    def _has_cycled(self, cycles):
         assert self.process.poll() is None, self.log_path.read_text()
         with suppress(NotRunningError):
-            return self.status()["cycle"] > 2
+            return self.status()["cycle"] >= cycles
 
     def stop(self, number=signal.SIGTERM):
         self.process.send_signal(number)

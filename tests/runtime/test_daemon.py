@@ -4,10 +4,13 @@ import signal
 import socket
 import stat
 import subprocess
+import time
 from contextlib import suppress
 
 import pytest
 
+from edgectl.journal.reader import Reader
+from edgectl.runtime.checkpoints import read_checkpoints
 from edgectl.runtime.client import request
 from tests.helpers import eventually, free_port
 from tests.runtime.station import LEVEL, REMOTE, SPARE, VALVE
@@ -266,3 +269,53 @@ def test_status_says_whether_real_time_settings_took(station):
             priorities.append(os.sched_getparam(int(thread.name)).sched_priority)
     # The loop, then the journal's, the state file's, the checkpoints' and the log's threads.
     assert sorted(filter(None, priorities)) == ([1, 1, 1, 1, 7] if realtime["priority"]["took"] else [])
+
+
+def test_waiting_for_a_long_cycle_is_not_downtime(station):
+    station.edit('"20ms"', '"1h"')
+    station.start(cycles=1)
+    # Downtime counts from the last checkpoint. Asking the daemon anything now would wake it.
+    eventually((station.state_dir / "recent.checkpoint").exists, within_s=30)
+    station.kill()
+    assert read_checkpoints(station.state_dir)[0][-1]["running_s"] >= 1
+
+
+def test_a_reload_that_changes_the_cycle_loses_no_time(station):
+    station.edit('"20ms"', '"1h"')
+    station.start(cycles=1)
+    time.sleep(0.3)
+    station.edit('"1h"', '"30min"')
+    assert station.cli("reload").exit_code == 0
+    assert request(station.state_dir, {"verb": "signals"})["values"]["level"] == 30
+    station.edit('"30min"', '"20ms"')
+    assert station.cli("reload").exit_code == 0
+    station.cycles(2)
+    station.stop()
+    first, second = Reader(station.state_dir).chunks()
+    assert second.time_s[0] - first.time_s[0] > 0.3
+    assert station.cli("replay").exit_code == 0
+
+
+def test_a_reload_says_if_safe_would_still_go_by_the_old_config(station):
+    station.start()
+    spare_file = station.state_dir / ".state.json.spare"
+    spare_file.unlink()
+    spare_file.mkdir()
+    station.edit("safe = 5", "safe = 3")
+    assert "state.json cannot be written" in station.cli("reload").stderr
+
+
+def test_a_block_that_exits_fails_only_that_reload(station, tmp_path):
+    (tmp_path / "quitter.py").write_text(
+        "from edgectl.core.block import Block\n"
+        "class Quitter(Block):\n"
+        "    def __init__(self, settings, wiring):\n"
+        "        raise SystemExit('no licence')\n"
+    )
+    station.start()
+    station.append('[blocks.quitter]\nkind = "quitter.py:Quitter"\n')
+    assert "no licence" in station.cli("reload").stderr
+    (tmp_path / "quitter.py").write_text("raise SystemExit('no licence')")
+    assert "blocks.quitter.kind" in station.cli("check").stderr
+    station.edit('[blocks.quitter]\nkind = "quitter.py:Quitter"\n', "")
+    assert station.cli("reload").exit_code == 0

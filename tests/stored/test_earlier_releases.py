@@ -17,7 +17,7 @@ from edgectl.journal.times import Span
 from edgectl.runtime.clock import Clock
 from edgectl.runtime.prepared import prepare
 from edgectl.runtime.recovery import recover
-from edgectl.telemetry.publisher import Publisher
+from edgectl.telemetry.publisher import Publisher, read_progress
 from tests.helpers import edgectl
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/station.toml"))
@@ -55,8 +55,10 @@ def test_a_restart_takes_over_its_modes_settings_and_alarms(stored):
 
 
 def test_the_broker_is_owed_nothing_that_it_confirmed(stored):
-    saved = []
-    publisher = Publisher(stored / "state", (2, 0), dict, print, print, lambda _, data: saved.append(data))
+    saved, folder = [], stored / "state"
+    publisher = Publisher(
+        folder, read_progress(folder), (2, 0), dict, print, print, lambda _, data: saved.append(data)
+    )
     publisher.begin(prepare(stored / "station.toml").controller, 1.0)
     publisher.close()
     assert json.loads(saved[-1])["json"] == json.loads((stored / "state/mqtt.json").read_text())["json"]

@@ -1,11 +1,17 @@
 import json
 import signal
 import subprocess
+import time
 from contextlib import closing
+from functools import partial
 
 import jsonschema
 
 from edgectl.journal.reader import Reader
+from edgectl.runtime.daemon import Daemon
+from edgectl.telemetry.connection import Connection
+from edgectl.telemetry.dialler import Dialler, Will
+from edgectl.telemetry.settings import BrokerSettings
 from tests.helpers import edgectl, eventually, free_port
 from tests.runtime.station import LEVEL, SPARE, VALVE
 from tests.telemetry.broker import Listener, Mosquitto, dated
@@ -83,6 +89,8 @@ def test_commands(station, mosquitto, listener):
         (dated(id="k", mode={"valve": "turbo"}), "k", "malformed"),
         (dated(id={"a": 1}, ack=[]), None, "malformed"),
         (dated(id=2**100, ack=[]), None, "malformed"),
+        (json.dumps(dated(id="l", set={"wanted": 13}))[:-1] + ', "set": {"wanted": 14}}', "l", "twice"),
+        (json.dumps(good).encode("utf-8-sig"), "a1", "repeated"),
         (b"\xff\x00", None, "malformed"),
         (b"[" * 9000, None, "malformed"),
         (b" " * 100_000, None, "bytes"),
@@ -149,6 +157,55 @@ def test_rows_that_the_journal_no_longer_has_are_reported(station, mosquitto, li
     gap = eventually(lambda: listener.json("history"))[0]["gap"]
     assert gap == {"after": {"run": 1, "cycle": 0}, "before": {"run": 2, "cycle": 1}}
     eventually(lambda: any(event["state"] == "gap" for event in listener.json("events")))
+
+
+def test_the_broker_is_not_blamed_for_the_daemons_own_stall(station, mosquitto, monkeypatch):
+    publish_to(station, mosquitto.url)
+    with closing(Daemon(station.path, station.state_dir)) as daemon:
+        daemon.start()
+        eventually(lambda: daemon.cycle() or daemon.rest() or daemon.publisher.health()["json"]["connected"])
+        monkeypatch.setattr("edgectl.telemetry.feed.monotonic", lambda: time.monotonic() + 60)
+        assert daemon.publisher.problem is None
+
+
+def test_what_a_strict_broker_refuses_is_alarmed_and_still_owed(station, program, tmp_path):
+    rights = tmp_path / "rights"
+    rights.write_text("topic read edgectl/#\n")
+    strict = f"acl_file {rights}\nmax_packet_size 8000\nmax_inflight_messages 2\n"
+    with (
+        closing(Mosquitto(program("mosquitto"), tmp_path, strict)) as broker,
+        closing(Listener(broker.port)) as seen,
+    ):
+        publish_to(station, broker.url)
+        station.start(cycles=60)
+        alarm = eventually(lambda: station.alarms().get("system.mqtt"), within_s=30)
+        assert f"edgectl/{station.name}/meta: Not authorized" in alarm["message"]
+        rights.write_text("topic readwrite edgectl/#\n")
+        broker.process.send_signal(signal.SIGHUP)
+        eventually(lambda: {row["cycle"] for row in seen.rows()} >= set(range(1, 61)), within_s=30)
+        assert seen.raw("meta") and seen.json("events")[0]["state"] == "started"
+        eventually(lambda: station.alarms()["system.mqtt"]["state"] == "cleared")
+
+
+def test_no_more_is_in_flight_than_the_broker_allows(program, tmp_path):
+    with closing(Mosquitto(program("mosquitto"), tmp_path, "max_inflight_messages 2\n")) as broker:
+        dialler = Dialler(BrokerSettings(url=broker.url), tmp_path, "tester")
+        connection = Connection(dialler, lambda: Will("status", b"", retain=False), [])
+        eventually(connection.try_to_connect)
+        sent, confirmed = [], []
+        connection.client.on_log = lambda client, data, level, line: sent.append("Sending PUBLISH" in line)
+        for number in range(5):
+            connection.deliver("events", b"{}", partial(confirmed.append, number))
+        assert sum(sent) == 2
+        connection.close(time.monotonic() + 60)
+        assert confirmed == [0, 1, 2, 3, 4]
+
+
+def test_newer_progress_is_refused_at_the_start_and_not_by_a_later_reload(station):
+    station.state_dir.mkdir()
+    (station.state_dir / "mqtt.json").write_text('{"format": 2}')
+    refused = subprocess.run(["edgectl", "run", station.path], capture_output=True, text=True, timeout=30)
+    assert (refused.returncode, "newer edgectl" in refused.stderr, station.rack.writes) == (2, True, [])
 
 
 def certificate(openssl, folder, name, *options):
