@@ -1,6 +1,7 @@
 """The elm_mpc block in closed loop: control, tracking, hand-over and memory."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -239,7 +240,7 @@ def test_what_it_learned_outlasts_a_pause_and_a_restart_but_not_a_reset(mixer):
     assert before.any() and np.array_equal(learned(again), before)
     again.rig.set("mpc", "reset")
     block = again.rig.controller.blocks["mpc"]
-    assert not learned(again).any() and np.array_equal(block.weights, block.model.weights)
+    assert not learned(again).any() and np.array_equal(block.forecaster.learner.weights, block.model.weights)
 
 
 def test_freeze_and_learn_switch_learning(mixer):
@@ -269,7 +270,33 @@ def test_a_gain_that_turns_round_is_replaced_by_the_linear_fits_with_an_alarm(mi
     plant = mixer({"blocks.mpc.learning": "frozen", TEMPERATURE + "prediction_limit": 1e3})
     block = plant.rig.controller.blocks["mpc"]
     hot_or_hidden = (block.model.names.index("hot"), -1)
-    block.weights[0, np.isin(channel_of_features(block.model.network), hot_or_hidden)] *= -1
+    block.forecaster.learner.weights[
+        0, np.isin(channel_of_features(block.model.network), hot_or_hidden)
+    ] *= -1
     plant.run(12 * PERIOD)
     assert "wrong sign" in alarm(plant, "mpc.gains")
     assert np.array_equal(block.forecaster.responses[0, 0], block.reference[0, 0])
+
+
+def test_a_model_in_the_first_format_still_controls():
+    plant = Mixer(PREDICTIVE, Path(__file__).with_name("format_1.npz").read_bytes(), seed=1)
+    plant.run(200)
+    assert error(plant.run(1000)) < 0.15
+    assert state(plant) == "in control" and learned(plant).any()
+
+
+def test_in_shadow_the_fallbacks_proposal_shows_while_it_is_off(mixer):
+    plant = mixer({"outputs.hot.start": "shadow", "blocks.mpc.enable": "running > 1"}, cycles=20)
+    plant.rig.set("hot_loop.setpoint", 60)
+    assert plant.run(5, ("hot.proposed",))["hot.proposed"][-1] > 50
+
+
+def test_a_valve_does_not_spring_back_when_an_override_lets_go(mixer):
+    cap = {"kind": "setting", "value": 100.0, "limits": [0, 100]}
+    lower = {"kind": "selector", "select": "min", "inputs": ["mpc.hot", "cap"]}
+    plant = mixer({"blocks.cap": cap, "blocks.lower": lower, "outputs.hot.source": "lower"}, cycles=201)
+    plant.rig.set("cap", 20)
+    plant.run(1)
+    plant.rig.set("cap", 100)
+    assert plant.run(2)["hot"] == pytest.approx(20)
+    assert plant.run(100)["hot"][-1] > 30

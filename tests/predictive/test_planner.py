@@ -13,7 +13,7 @@ TIMES = np.arange(1, HORIZON + 1)
 def random_problem(rng):
     responses = rng.normal(size=(3, 2, 1)) * (1 - np.exp(-TIMES / rng.uniform(1, 9, (3, 2, 1))))
     goals = [[0, rng.normal(0, 0.05), rng.uniform(0.1, 3), -1, 0.5, 50, rng.normal()] for _ in range(2)]
-    valves = [[rng.uniform(0, 10), 0, 10, 1.5, 0.05, rng.normal(), 5, 0.02, 0, 0] for _ in range(3)]
+    valves = [[rng.uniform(0, 10), 0, 10, 1.5, 0.05, rng.normal(), 5, 0.02, 0, 0, 0] for _ in range(3)]
     free = rng.normal(0, 2, (2, 1)) + rng.normal(0, 0.1, (2, 1)) * TIMES
     return planner.Problem(free, responses, STARTS, np.array(goals), np.array(valves))
 
@@ -47,3 +47,12 @@ def test_a_prediction_that_is_not_a_number_has_no_solution():
     problem = random_problem(np.random.default_rng(0))
     problem.free[0, 3] = np.nan
     assert not planner.plan(problem, np.zeros(3), np.zeros((2, HORIZON)))
+
+
+@pytest.mark.parametrize(("error", "held", "move"), [(0.4, 5, 0), (0.8, 5, -1.5), (3, 5, -3), (0.8, 1, -1)])
+def test_a_move_past_the_deadband_is_at_least_the_least_move_within_the_limits(error, held, move):
+    goals, valves = [[0, 0, 1, -np.inf, np.inf, 0, 0]], [[held, 0, 10, 5, 1e-9, 0, 0, 0, 0.5, 0, 1.5]]
+    free, responses = np.full((1, HORIZON), float(error)), np.ones((1, 1, HORIZON))
+    problem, moves = planner.Problem(free, responses, STARTS, np.array(goals), np.array(valves)), np.zeros(1)
+    assert planner.plan(problem, moves, np.zeros((1, HORIZON)))
+    assert moves[0] == pytest.approx(move)

@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
+from edgectl.blocks.elm_mpc.model import DynamicsModel, Forecaster
 from edgectl.errors import InputError
 from edgectl.learn import Table, predict, train
 from edgectl.learn.dynamics.method import Dynamics
 from edgectl.learn.dynamics.tuning import tune
+from edgectl.models.store import parse_npz
 from tests.predictive.mixer import CONVENTIONAL, Mixer, fit, table_of
 
 GAIN, DEAD_TIME_S, LAG_S = -0.8, 30.0, 60.0
@@ -137,3 +139,37 @@ def test_what_cannot_work_is_refused(history, rows, options, complaint):
 def test_an_export_needs_its_valves_named(history):
     with pytest.raises(InputError, match="name the valves"):
         train(Dynamics(), table_of(history), target="level")
+
+
+def noisy_level(rows=4000):
+    """A tank that integrates its valve, and a surge that shows at once. Its meter is very noisy."""
+    rng = np.random.default_rng(0)
+    valve, surge = np.repeat(rng.normal(size=rows // 10), 10), rng.normal(size=rows)
+    level = lfilter([0, 0.1], [1, -1], valve) + 2 * surge
+    return {"valve": valve, "surge": surge, "level": level + rng.normal(size=rows)}, level
+
+
+def level_model(columns, **options):
+    method = Dynamics(valves=("valve",), gains={"level:level": "0"}, **options)
+    return train(method, Table.from_arrays(columns, period_s=1.0), target="level", inputs=["surge"], lags=2)
+
+
+def test_the_forecast_of_a_noisy_level_is_far_closer_than_its_meter():
+    columns, level = noisy_level()
+    forecaster = Forecaster(DynamicsModel.of(parse_npz(level_model(columns, control_period="1s").content)), 2)
+    misses = []
+    for row in range(1, 1000):
+        forecaster.add(np.array([columns["level"][row], columns["valve"][row - 1], columns["surge"][row]]))
+        if row > 3:
+            forecaster.observe(1 / 30, 0.0, 1.0)
+            forecaster.look_ahead(columns["valve"][row : row + 1])
+            misses.append(forecaster.free[0, 0] - level[row] - 0.1 * columns["valve"][row])
+    assert np.sqrt(np.mean(np.square(misses))) < 0.45
+
+
+def test_the_layers_see_only_the_columns_of_the_schedule():
+    columns, _ = noisy_level(1000)
+    network = DynamicsModel.of(parse_npz(level_model(columns, schedule=("valve",)).content)).network
+    assert network.layers[0, :, :3].any(axis=0).tolist() == [False, True, False]
+    with pytest.raises(InputError, match="--schedule flow: choose from level, valve, surge"):
+        level_model(columns, schedule=("flow",))

@@ -31,10 +31,10 @@ WRONG_GAIN_PERIODS = 10
 class ElmMpc(Block):
     settings_type = ElmMpcSettings
     state = (
-        *("due_s", "mode", "frozen", "observed", "clean", "wrong_gains", "quality"),
-        *("tape", "ages", "offset", "mean_features", "parts"),
+        *("due_s", "mode", "frozen", "clean", "wrong_gains", "quality"),
+        *("tape", "ages", "estimates", "doubts", "feature_estimates", "parts"),
     )
-    learned = ("coefficients", "covariance", "weights")
+    learned = ("coefficients", "covariance")
 
     def __init__(self, settings: ElmMpcSettings, wiring: Wiring) -> None:
         super().__init__(settings, wiring)
@@ -42,13 +42,11 @@ class ElmMpc(Block):
         self._load(wiring)
         self._wire(wiring)
         self.tape, self.ages = self.forecaster.tape, self.forecaster.ages
-        self.coefficients, self.covariance, self.offset, self.mean_features, self.weights = (
-            self.forecaster.learner
-        )
+        learner = self.forecaster.learner
+        self.coefficients, self.covariance, self.estimates, self.doubts, self.feature_estimates = learner[:5]
         self.due_s = NEVER_SAMPLED
         self.mode, self.quality = OFF, GOOD
         self.frozen = settings.learning == "frozen"
-        self.observed = 0  # Predictions checked since the offset was last forgotten.
         self.clean = 0  # Periods since the last one that was unfit to learn from.
         self.wrong_gains = 0
 
@@ -77,12 +75,12 @@ class ElmMpc(Block):
             return default if time_s is None else time_s / period_s
 
         self.correction = 1 / max(periods(settings.offset_time_s, OFFSET_PERIODS), 1.0)
-        self.early_periods = max(periods(settings.first_offset_time_s, EARLY_SAMPLES), 1.0)
+        early_periods = periods(settings.first_offset_time_s, EARLY_SAMPLES)
         self.keep = 1 - 1 / max(periods(settings.memory_s, DEFAULT_MEMORY_PERIODS), 2.0)
         self.ready_age = max(round(periods(settings.warm_up_s, lags)), 1) + 1
         self.retry_periods = round(periods(settings.retry_after_s, lags))
         self.hand_over_s = periods(settings.hand_over_s, 2) * period_s
-        self.forecaster = Forecaster(model, self.horizon)
+        self.forecaster = Forecaster(model, self.horizon, early_periods)
         self.state_key = f"{stored.digest} {self.horizon} {settings.learning} {' '.join(settings.valves)}"
 
     def _wire(self, wiring: Wiring) -> None:
@@ -234,11 +232,9 @@ class ElmMpc(Block):
         return all(valve.follows() if valve.driving else valve.obeyed for valve in self.valves.values())
 
     def _observe(self, learns: bool) -> None:
-        correction = max(self.correction, 1 / (self.observed + self.early_periods))
         errors = self.forecaster.observe(
-            correction, self.settings.learning_speed if learns else 0.0, self.keep
+            self.correction, self.settings.learning_speed if learns else 0.0, self.keep
         )
-        self.observed += 1
         self.watch.note([abs(errors[each.row]) / each.prediction_limit for each in self.controlled])
         self.table.put(self.error_signal, self.watch.worst)
 
@@ -258,7 +254,7 @@ class ElmMpc(Block):
             place for place, valve in self.valves.items() if not valve.enable or valve.enable.holds()
         ]
         if not goals.solve(self.valves, available):
-            if not np.isfinite(self.weights).all():
+            if not np.isfinite(self.coefficients).all():
                 self.forecaster.forget_learning()
             self._forget_offset()
             self._fail("the planner found no solution", own_fault=True)
@@ -289,7 +285,7 @@ class ElmMpc(Block):
 
     def _forget_offset(self) -> None:
         self.forecaster.forget_offset()
-        self.observed = self.clean = 0
+        self.clean = 0
 
     def _obey(self, word: str) -> None:
         if word == "resume":
@@ -299,6 +295,11 @@ class ElmMpc(Block):
             self._forget_offset()
         else:
             self.frozen = word == "freeze"
+
+    def propose(self, tick: Tick) -> None:
+        for valve in self.valves.values():
+            if not valve.driving:
+                self.table.put(valve.output, self.table.values[valve.fallback])
 
     def feed_back(self) -> None:
         for valve in self.valves.values():

@@ -78,7 +78,7 @@ class Goals:
             forecaster.responses,
             np.array([start for start in starts if start < horizon]),
             goals=np.zeros((outputs, 7)),
-            valves=np.zeros((len(forecaster.responses), 10)),
+            valves=np.zeros((len(forecaster.responses), 11)),
         )
         self.problem.goals[:, planner.FLOOR], self.problem.goals[:, planner.CEILING] = -inf, inf
         self.problem.valves[:, planner.PINNED] = self.problem.valves[:, planner.MOVE_COST] = 1.0
@@ -106,6 +106,7 @@ class Goals:
     def add_valve(self, valve: Valve, place: int) -> None:
         settings, key, row = valve.settings, valve.key, self.problem.valves[place]
         row[planner.LOW], row[planner.HIGH], row[planner.DEADBAND] = -inf, inf, settings.deadband
+        row[planner.MIN_MOVE] = settings.min_move
         for limit, column in zip(settings.limits or (), (planner.LOW, planner.HIGH), strict=False):
             self._enter(f"{key}.limits", limit, row, column)
         self._enter(f"{key}.move_cost", settings.move_cost, row, planner.MOVE_COST, _positive)

@@ -10,9 +10,9 @@ from edgectl.blocks.elm_mpc.predictor import Floats, Freedom, Learner, Network
 from edgectl.models.card import ModelError
 from edgectl.models.store import Arrays, StoredModel
 
-OWN_ARRAYS = ("centre", "scale", "weights", "reference", "signs")
+OWN_ARRAYS = ("centre", "scale", "weights", "reference", "signs", "trusts")
 SIGNS = {"+": 1.0, "-": -1.0, "0": 0.0}
-# The offset takes a larger share of the first errors, so that it settles soon after a start.
+# The offset takes a larger share of the first errors, as if it rested on this many, so that it settles soon.
 EARLY_SAMPLES = 8
 # By default it then follows errors over this many periods, and training weights the data to match.
 OFFSET_PERIODS = 30
@@ -41,6 +41,7 @@ class DynamicsModel:
     weights: Floats
     reference: Floats
     signs: Floats  # Valve, output: 1, -1, 0 for no effect, NaN for unknown.
+    trusts: Floats  # For each output, the share of an error of prediction that is real and not noise.
     freedom: Freedom
 
     @property
@@ -82,6 +83,8 @@ class DynamicsModel:
             return np.array(arrays[name], np.int64 if name in ("widths", "slots") else np.float64, order="C")
 
         try:
+            if "trusts" not in arrays:
+                arrays = _from_first_format(arrays, len(names))
             network = Network(*map(part, Network._fields))
             freedom = Freedom(*map(part, Freedom._fields))
             model = cls(names, network=network, freedom=freedom, **{name: part(name) for name in OWN_ARRAYS})
@@ -96,13 +99,14 @@ class DynamicsModel:
         network, freedom, channels = self.network, self.freedom, len(self.names)
         outputs, depth, widest = network.outputs, len(network.widths) - 1, int(network.widths.max())
         units = int(network.widths[-1]) if depth else 0
-        features = network.lags * channels + units * (channels - outputs + 1) + 1
+        linear = (network.lags + 1) * channels
+        features = linear + units * (channels - outputs + 1) + 1
         kinds, slots = len(freedom.slots), freedom.bounds.shape[1]
         shapes = (
             (self.centre, (channels,)),
             (self.scale, (channels,)),
             (self.weights, (outputs, features)),
-            (self.reference, (outputs, network.lags * channels + 1)),
+            (self.reference, (outputs, linear + 1)),
             (network.layers, (depth, widest, widest) if depth else (0, 0, 0)),
             (network.biases, (depth, widest) if depth else (0, 0)),
             (network.known, (2, channels)),
@@ -111,6 +115,7 @@ class DynamicsModel:
             (freedom.bounds, (2, slots)),
             (freedom.prior, (outputs, slots, slots)),
             (freedom.noise, (outputs,)),
+            (self.trusts, (outputs,)),
         )
         return bool(
             all(array.shape == shape and np.isfinite(array).all() for array, shape in shapes)
@@ -121,27 +126,40 @@ class DynamicsModel:
             and network.widths[0] == channels
             and 0 <= freedom.slots.min() <= freedom.slots.max() < slots
             and (self.scale > 0).all()
+            and 0 < self.trusts.min() <= self.trusts.max() <= 1
         )
+
+
+def _from_first_format(arrays: Arrays, channels: int) -> Arrays:
+    """Such a model takes every reading as true, and has no weights on the next changes."""
+    places = [int(arrays["lags"]) * channels] * channels
+    wider = {
+        name: np.insert(arrays[name], places, 0, -1) for name in ("weights", "reference", "shapes", "slots")
+    }
+    return arrays | wider | {"trusts": np.ones(int(arrays["outputs"]))}
 
 
 class Forecaster:
     """A model with the plant's recent past, its offset, and what it has learned."""
 
-    def __init__(self, model: DynamicsModel, horizon: int) -> None:
+    def __init__(self, model: DynamicsModel, horizon: int, early_periods: float = EARLY_SAMPLES) -> None:
         network, freedom = model.network, model.freedom
         self.model = model
         self.tape = np.zeros((network.lags + 1 + horizon, len(model.names)))
         self.ages = np.zeros(len(model.names), np.int64)  # For each channel, its unbroken samples so far.
         self.errors = np.zeros(network.outputs)
+        self._first_doubts = predictor.first_doubts(model.trusts, early_periods)
         self.learner = Learner(
             coefficients=np.zeros(freedom.prior.shape[:2]),
             covariance=freedom.prior.copy(),
-            offset=np.zeros(network.outputs),
-            mean_features=np.zeros(model.weights.shape[1]),
+            estimates=np.zeros((2, network.outputs)),
+            doubts=self._first_doubts.copy(),
+            feature_estimates=np.zeros((network.outputs, 2, model.weights.shape[1])),
             weights=model.weights.copy(),
         )
         self.free = np.zeros((network.outputs, horizon))
         self.responses = np.zeros((network.valves, network.outputs, horizon))
+        self._has_observed = False
         self._response_scale = model.response_scale
 
     def add(self, row: Floats) -> None:
@@ -151,10 +169,12 @@ class Forecaster:
 
     def observe(self, correction: float, speed: float, keep: float) -> list[float]:
         """Learn from the newest row. Returns the errors of its prediction, in the outputs' units."""
-        model, rates = self.model, (correction, speed, keep)
-        predictor.observe(
-            model.network, model.weights, model.freedom, self.learner, self.tape, rates, self.errors
-        )
+        model, learner, rates = self.model, self.learner, (correction, speed, keep)
+        if not self._has_observed:  # The coefficients may have been restored since it was made.
+            predictor.apply_coefficients(model.weights, model.freedom, learner.coefficients, learner.weights)
+            self._has_observed = True
+        fixed = model.network, model.weights, model.freedom, model.trusts
+        predictor.observe(*fixed, learner, self.tape, rates, self.errors)
         errors: list[float] = (self.errors * model.scale[: len(self.errors)]).tolist()
         return errors
 
@@ -164,14 +184,15 @@ class Forecaster:
         outputs, valves, lags = model.network[:3]
         where, tape = slice(outputs, outputs + valves), self.tape[1:]
         tape[lags - 1 :, where] = (positions - model.centre[where]) / model.scale[where]
-        predictor.roll(model.network, learner.weights, learner.offset, tape)
+        predictor.roll(model.network, learner.weights, learner.estimates, tape)
         self.free[:] = (tape[lags:, :outputs] * model.scale[:outputs] + model.centre[:outputs]).T
         predictor.step_responses(model.network, learner.weights, tape[:lags], self.responses)
         self.responses *= self._response_scale
 
     def forget_offset(self) -> None:
-        self.learner.offset[:] = 0.0
-        self.learner.mean_features[:] = 0.0
+        self.learner.estimates[:] = 0.0
+        self.learner.doubts[:] = self._first_doubts
+        self.learner.feature_estimates[:] = 0.0
 
     def forget_learning(self) -> None:
         self.learner.coefficients[:] = 0.0

@@ -5,7 +5,7 @@ all limits on valves are plain bounds. Soft limits make the cost piecewise quadr
 the right piece, and an active set solves each piece exactly.
 """
 
-from math import sqrt
+from math import copysign, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from edgectl.blocks.elm_mpc.predictor import Floats, Integers, kernel
 # The columns of `Problem.goals`, which has a row per output.
 SETPOINT, SLOPE, WEIGHT, FLOOR, CEILING, LIMIT_WEIGHT, OUTPUT_COST = range(7)
 # The columns of `Problem.valves`, which has a row per valve.
-HELD, LOW, HIGH, REACH, MOVE_COST, COST, REST, REST_COST, DEADBAND, PINNED = range(10)
+HELD, LOW, HIGH, REACH, MOVE_COST, COST, REST, REST_COST, DEADBAND, PINNED, MIN_MOVE = range(11)
 
 MOST_PIECES = 40
 
@@ -222,6 +222,17 @@ def _minimise(
 
 
 @kernel
+def _possible(valve: Floats, move: float) -> float:
+    """What is made of a move that is too small. One that reaches a limit stands, so a valve can shut."""
+    down, up = valve[LOW] - valve[HELD], valve[HIGH] - valve[HELD]
+    if not (down < move < up and down <= 0.0 <= up):
+        return move
+    if abs(move) < valve[DEADBAND] or move == 0.0:
+        return 0.0
+    return min(max(copysign(max(abs(move), valve[MIN_MOVE]), move), down), up)
+
+
+@kernel
 def plan(problem: Problem, moves: Floats, path: Floats) -> bool:
     """Fill each valve's first move and the outputs' predicted path. False if there is no solution."""
     effects, terms = _effects(problem), _valve_terms(problem)
@@ -230,19 +241,13 @@ def plan(problem: Problem, moves: Floats, path: Floats) -> bool:
     solved = _minimise(problem, effects, terms, point, local)
     again = False
     for place, valve in enumerate(problem.valves):
-        first = point[place * stride]
-        # A small move is still made if it reaches a limit, or a valve could never shut.
-        inside = valve[LOW] - valve[HELD] < first < valve[HIGH] - valve[HELD]
-        if inside and 0.0 < abs(first) < valve[DEADBAND] and valve[LOW] <= valve[HELD] <= valve[HIGH]:
-            bounds[:, place * stride] = 0.0
-            again = True
+        move = _possible(valve, point[place * stride])
+        if move != point[place * stride]:
+            bounds[:, place * stride], again = move, True
     if solved and again:
         solved = _minimise(problem, effects, terms, point, local)
     for place, valve in enumerate(problem.valves):
-        moves[place] = point[place * stride]
-        inside = valve[LOW] - valve[HELD] < moves[place] < valve[HIGH] - valve[HELD]
-        if inside and abs(moves[place]) < valve[DEADBAND] and valve[LOW] <= valve[HELD] <= valve[HIGH]:
-            moves[place] = 0.0
+        moves[place] = _possible(valve, point[place * stride])
     flat = path.reshape(path.size)
     for place in range(len(flat)):
         flat[place] = local[0, place]

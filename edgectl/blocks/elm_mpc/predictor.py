@@ -4,14 +4,18 @@ Everything here is standardised. A *tape* has a row per period, oldest first, an
 outputs, then valves, then disturbances. A row's outputs and disturbances are what was measured at that time,
 and its valves are what was applied from then on. The last `lags` rows are the *window*, and
 
-    next outputs = newest outputs + weights @ features + offset
-    features     = [window, hidden, hidden x mean inputs, 1]
+    next outputs = newest outputs - their noise + weights @ features + offset
+    features     = [window, next changes, hidden, hidden x mean inputs, 1]
 
 where `hidden` comes from the stacked autoencoder layers, fed with the operating point: the newest outputs and
-the window's mean inputs. The products let every gain vary with the operating point.
+the window's mean inputs. The products let every gain vary with the operating point. The *offset* and the
+*noise* are estimated from the errors of earlier predictions: see `next_gains` and `surprise`.
+
+Of the *next changes*, an output has weights only on the disturbances and on the outputs before it. What those
+explain of its own change is known to be real, and need not be told from noise by waiting.
 """
 
-from math import exp
+from math import exp, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +28,7 @@ Integers = NDArray[np.int64]
 # Sums may be reordered so that they vectorise, but a NaN must still come out as one.
 kernel = njit(cache=True, error_model="numpy", fastmath={"reassoc", "contract"})
 
+OFFSET, NOISE = range(2)  # The rows of estimates.
 SLOPE_STEP = 1e-5
 TANGENT_STEP = 1e-3
 
@@ -59,8 +64,9 @@ class Learner(NamedTuple):
 
     coefficients: Floats
     covariance: Floats
-    offset: Floats
-    mean_features: Floats
+    estimates: Floats  # The offset and the noise, by output.
+    doubts: Floats  # For each output, the covariance of its estimates: see `next_gains`.
+    feature_estimates: Floats  # Output, offset and noise, feature: the same for each feature.
     weights: Floats
 
 
@@ -89,10 +95,9 @@ def _through_layers(network: Network, point: Floats, work: Floats, features: Flo
     for channel in range(len(point)):
         work[0, channel] = point[channel]
     for layer in range(depth):
+        sources = work[layer, : network.widths[layer]]
         for unit in range(network.widths[layer + 1]):
-            total = network.biases[layer, unit]
-            for source in range(network.widths[layer]):
-                total += network.layers[layer, unit, source] * work[layer, source]
+            total = network.biases[layer, unit] + _dot(sources, network.layers[layer, unit])
             work[layer + 1, unit] = 1.0 - 2.0 / (exp(2.0 * total) + 1.0)  # tanh, at a third of its cost
     units = network.widths[depth] if depth else 0
     for group in range(len(point) - network.outputs + 1):
@@ -130,38 +135,46 @@ def _workspace(network: Network) -> Floats:
 
 @kernel
 def feature_rows(network: Network, windows: Floats, features: Floats) -> None:
-    """Fill a row of `features` for each window."""
+    """Fill a row of `features` for each window, which comes with the row after it."""
     point, work = np.empty(network.widths[0]), _workspace(network)
-    linear = network.lags * len(point)
+    linear = (network.lags + 1) * len(point)
     for row in range(len(windows)):
         flat = windows[row].reshape(linear)
         for place in range(linear):
             features[row, place] = flat[place]
+        for place in range(linear - len(point), linear):
+            features[row, place] -= flat[place - len(point)]
         _operating_point(network, windows[row], point)
         _scheduled(network, point, work, features[row, linear:])
 
 
 @kernel
-def roll(network: Network, weights: Floats, offset: Floats, tape: Floats) -> None:
+def roll(network: Network, weights: Floats, estimates: Floats, tape: Floats) -> None:
     """Predict the outputs of every row after the first window, each from the predictions before it."""
     lags, channels = network.lags, tape.shape[1]
-    linear = lags * channels
+    past, linear = lags * channels, (lags + 1) * channels
     flat = tape.reshape(tape.size)
     point, work, rest = np.empty(channels), _workspace(network), np.ones(weights.shape[1] - linear)
     for start in range(len(tape) - lags):
         if len(rest) > 1:
             _operating_point(network, tape[start : start + lags], point)
             _scheduled(network, point, work, rest)
-        window = flat[start * channels : start * channels + linear]
+        window = flat[start * channels : start * channels + past]
         for output in range(network.outputs):
-            change = _dot(window, weights[output]) + _dot(rest, weights[output, linear:]) + offset[output]
+            change = _dot(window, weights[output]) + _dot(rest, weights[output, linear:])
+            change += estimates[OFFSET, output] - (0.0 if start else estimates[NOISE, output])
+            for other in range(channels):
+                if other < output or other >= network.outputs + network.valves:
+                    change += weights[output, past + other] * (
+                        tape[start + lags, other] - window[other - channels]
+                    )
             tape[start + lags, output] = tape[start + lags - 1, output] + change
 
 
 @kernel
 def _slopes(network: Network, weights: Floats, window: Floats) -> Floats:
     """How the scheduled part of each output's change varies with each output and each valve's mean."""
-    linear = window.size
+    linear = window.size + window.shape[1]
     point, work = np.empty(window.shape[1]), _workspace(network)
     here, there = np.empty(weights.shape[1] - linear), np.empty(weights.shape[1] - linear)
     slopes = np.empty((network.outputs, network.outputs + network.valves))
@@ -199,6 +212,9 @@ def step_responses(network: Network, weights: Floats, window: Floats, responses:
                     push[output] += weights[output, (lags - 1 - period) * channels + outputs + valve]
                     push[output] += slopes[output, outputs + valve] / lags
                 value = past[(lags - 1) * outputs + output] + _dot(past, memory[output]) + push[output]
+                for other in range(output):
+                    change = responses[valve, other, period] - past[other - outputs]
+                    value += weights[output, lags * channels + other] * change
                 path[(period + lags) * outputs + output] = responses[valve, output, period] = value
 
 
@@ -240,46 +256,83 @@ def _least_squares_step(
 
 
 @kernel
+def next_gains(doubt: Floats, trust: float, correction: float) -> tuple[float, float, float]:
+    """The Kalman gains for a level and its drift, and the weight of this period's surprise.
+
+    `doubt` holds the level's variance, its covariance with the drift and the drift's variance, in units of a
+    settled surprise's. The gains start high, and settle at `trust` and `trust * correction`.
+    """
+    drift_gain = trust * correction
+    level = doubt[0] + 2.0 * doubt[1] + doubt[2] + max(trust * (trust + drift_gain) - 2.0 * drift_gain, 0.0)
+    both, drift = doubt[1] + doubt[2], doubt[2] + drift_gain**2
+    variance = level + 1.0 - trust
+    doubt[0], doubt[1] = level * (1.0 - level / variance), both * (1.0 - level / variance)
+    doubt[2] = drift - both**2 / variance
+    return level / variance, both / variance, 1.0 / sqrt(variance)
+
+
+@kernel
+def first_doubts(trusts: Floats, early_periods: float) -> Floats:
+    """At a start the level is one reading, and an offset of zero is as good as that many periods' mean."""
+    doubts = np.zeros((len(trusts), 3))
+    for output, trust in enumerate(trusts):
+        doubts[output, 0], doubts[output, 2] = 1.0 - trust, 1.0 / max(early_periods - 1.0, 0.01)
+    return doubts
+
+
+@kernel
+def surprise(change: float, estimates: Floats, place: int, gains: tuple[float, float, float]) -> float:
+    """What is new in a change, given the offset and the last reading's noise, which it then corrects."""
+    new = change - estimates[OFFSET, place] + estimates[NOISE, place]
+    estimates[NOISE, place] = (1.0 - gains[0]) * new
+    estimates[OFFSET, place] += gains[1] * new
+    return gains[2] * new
+
+
+@kernel
 def observe(
     network: Network,
     trained: Floats,
     freedom: Freedom,
+    trusts: Floats,
     learner: Learner,
     tape: Floats,
     rates: tuple[float, float, float],
     errors: Floats,
 ) -> None:
-    """Compare the row after the first window with its prediction, then correct the offset and learn.
+    """Compare the row after the first window with its prediction, then correct the estimates and learn.
 
-    `rates` are the offset's share of an error, the speed of learning (0 for none) and the share of the
-    covariance to keep. Learning sees the features less their running mean, so that a steady disturbance ends
-    in the offset and not in the gains.
+    `rates` are the offset's share of a real error, the speed of learning (0 for none) and the share of the
+    covariance to keep. Learning sees only what is surprising in the features, so that a steady disturbance
+    ends in the offset and not in the gains.
     """
     correction, speed, keep = rates
-    lags, weights, mean = network.lags, learner.weights, learner.mean_features
-    rows = np.empty((1, len(mean)))
-    feature_rows(network, tape[:lags].reshape((1, lags, tape.shape[1])), rows)
-    features = rows[0]
-    fresh = mean[-1] == 0.0  # The constant feature's mean is 1 once anything has been seen.
+    lags, weights, estimates = network.lags, learner.weights, learner.estimates
+    rows, varying = np.empty((1, weights.shape[1])), np.empty(weights.shape[1])
+    feature_rows(network, tape[: lags + 1].reshape((1, lags + 1, tape.shape[1])), rows)
     for output in range(network.outputs):
-        change = tape[lags, output] - tape[lags - 1, output]
-        errors[output] = change - _dot(features, weights[output]) - learner.offset[output]
-        learner.offset[output] += correction * errors[output]
-    for feature in range(len(mean)):
-        if fresh:
-            mean[feature] = features[feature]
-        features[feature] -= mean[feature]
-        mean[feature] += correction * features[feature]
-    if speed == 0.0:
-        return
-    for output in range(network.outputs):
-        limit = 4.0 * freedom.noise[output]  # One wild sample must not undo hours of learning.
-        error = min(max(errors[output], -limit), limit)
-        _least_squares_step(freedom, learner, output, features, error, speed, keep)
-        learner.offset[output] += _dot(mean, weights[output])
-    apply_coefficients(trained, freedom, learner.coefficients, weights)
-    for output in range(network.outputs):
-        learner.offset[output] -= _dot(mean, weights[output])
+        gains = next_gains(learner.doubts[output], trusts[output], correction)
+        change = tape[lags, output] - tape[lags - 1, output] - _dot(rows[0], weights[output])
+        errors[output] = surprise(change, estimates, output, gains)
+        own = learner.feature_estimates[output]
+        for feature in range(len(varying)):
+            varying[feature] = surprise(rows[0, feature], own, feature, gains)
+        if speed:
+            limit = 4.0 * freedom.noise[output]  # One wild sample must not undo hours of learning.
+            error = min(max(errors[output], -limit), limit)
+            _least_squares_step(freedom, learner, output, varying, error, speed, keep)
+    if speed:
+        _count_in(learner, 1.0)
+        apply_coefficients(trained, freedom, learner.coefficients, weights)
+        _count_in(learner, -1.0)
+
+
+@kernel
+def _count_in(learner: Learner, sign: float) -> None:
+    """What new weights explain of the past must leave the estimates, or it would count twice."""
+    for output, weights in enumerate(learner.weights):
+        for kind in (OFFSET, NOISE):
+            learner.estimates[kind, output] += sign * _dot(learner.feature_estimates[output, kind], weights)
 
 
 @kernel
@@ -327,13 +380,13 @@ def check_gains(responses: Floats, reference: Floats, signs: Floats, low: float,
 
 @kernel
 def forecasts(
-    network: Network, weights: Floats, tape: Floats, starts: Integers, offsets: Floats, predicted: Floats
+    network: Network, weights: Floats, tape: Floats, starts: Integers, estimates: Floats, predicted: Floats
 ) -> None:
     """Fill `predicted[start, period, output]` from each window, with the inputs that really followed."""
     length = network.lags + predicted.shape[1]
     for place, start in enumerate(starts):
         piece = tape[start : start + length].copy()
-        roll(network, weights, offsets[place], piece)
+        roll(network, weights, estimates[place], piece)
         for period in range(len(piece) - network.lags):
             for output in range(network.outputs):
                 predicted[place, period, output] = piece[network.lags + period, output]

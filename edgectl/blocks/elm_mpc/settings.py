@@ -61,6 +61,8 @@ class ValveSettings(Settings):
     """The cost of a move, for each unit squared. Raise it for a calmer valve."""
     deadband: float = Field(0.0, ge=0)
     """Smaller moves are not made, unless they reach a limit."""
+    min_move: float = Field(0.0, ge=0)
+    """A move that passes the deadband is made at least this large, such as the valve's stiction."""
     cost: Amount = 0.0
     """The cost of each unit of opening, such as the price of hot water."""
     rest: Amount = 0.0

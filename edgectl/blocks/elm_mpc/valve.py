@@ -48,6 +48,8 @@ class Valve:
         if settings.deadband > self.max_move:
             reason = f"is above the largest move, {self.max_move:g}, so the valve would never move"
             raise SettingError(f"{self.key}.deadband", reason)
+        if settings.min_move > self.max_move:
+            raise SettingError(f"{self.key}.min_move", f"is above the largest move, {self.max_move:g}")
         self.follow_tolerance = settings.follow_tolerance or DEFAULT_FOLLOW_SHARE * (high - low)
         # An inner loop in manual is not at the setpoint that it is sent, but at what it reports.
         self.is_inner_loop = position.writer.startswith("blocks.")
@@ -105,7 +107,18 @@ class Valve:
         if table.feedback[self.output] == IGNORED and not isnan(held := self.held()):
             # In shadow or manual it shows the one move that it would make from where the valve is now.
             self.command = min(max(held + self.move, min(self.low, held)), max(self.high, held))
+        elif table.feedback[self.output] == LIMITED and not self.is_inner_loop:
+            self._yield_to_override()
         table.put(self.output, self.command, quality)
+
+    def _yield_to_override(self) -> None:
+        """Stay where an override put the valve until the next plan, or it would spring back at each release.
+
+        A rate limit is no override: it leaves the valve on the way to the command.
+        """
+        reached, start = self.held(), self.command - self.move
+        if not min(start, self.command) <= reached <= max(start, self.command):
+            self.command, self.move = reached, 0.0
 
     def feed_back(self) -> None:
         table = self.table

@@ -25,7 +25,10 @@ ROUGH = Penalty(level_share=0.1, linear=1e-5)
 
 @dataclass(frozen=True)
 class Dataset:
-    """`unused[output, channel]` says that the engineer has ruled that effect out."""
+    """`unused[output, channel]` says that the engineer has ruled that effect out.
+
+    `scheduling` marks the channels with which gains may vary.
+    """
 
     table: Table
     outputs: tuple[str, ...]
@@ -33,6 +36,7 @@ class Dataset:
     disturbances: tuple[str, ...]
     lags: int
     unused: Mask
+    scheduling: Mask
 
     @property
     def names(self) -> tuple[str, ...]:

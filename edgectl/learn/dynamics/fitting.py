@@ -20,6 +20,11 @@ LOOSENESS_POWER = 0.015
 PROBES = 100
 TURNED_COST = 4.0
 MOST_FORECASTS = 300
+# Gains vary smoothly, and units that bend gently follow that better than those that saturate.
+ACTIVATION_SPREAD = 0.3
+TRUST_ROUNDS = 3
+UNBOUNDED = 1e9
+TRUSTS = (1.0, 0.7, 0.5, 0.35, 0.25, 0.18, 0.12)
 LEVEL_SHARES = (10.0, 0.1, 0.003)
 LINEAR_PENALTIES = (1e-6, 1e-4, 1e-3, 1e-2)
 SCHEDULED_PENALTIES = (1e-5, 1e-4, 1e-3, 1e-2, 0.1, 1.0, 30.0)
@@ -28,7 +33,7 @@ SCHEDULED_PENALTIES = (1e-5, 1e-4, 1e-3, 1e-2, 0.1, 1.0, 30.0)
 class Penalty(NamedTuple):
     """The ridges are relative to each feature's variance.
 
-    The fit is to the data less its running mean, as the block's offset will leave it, plus `level_share` of
+    The fit is to what the block's estimates will leave of the data, plus `level_share` of
     the data as it is. Little of that suits a plant that drifts; much suits one that does not.
     """
 
@@ -37,8 +42,10 @@ class Penalty(NamedTuple):
     scheduled: float = 1.0
 
 
-def network_for(series: Series, lags: int, layers: Sequence[int], rng: np.random.Generator) -> Network:
-    """Autoencoder layers over the operating points in the data."""
+def network_for(
+    series: Series, lags: int, layers: Sequence[int], scheduling: Mask, rng: np.random.Generator
+) -> Network:
+    """Autoencoder layers over the operating points in the data. They see the `scheduling` channels alone."""
     network = linear_network(series.outputs, series.valves, lags, series.tape.shape[1])
     if not layers:
         return network
@@ -50,10 +57,12 @@ def network_for(series: Series, lags: int, layers: Sequence[int], rng: np.random
         np.zeros((len(layers), widths.max(), widths.max())),
         np.zeros((len(layers), widths.max())),
     )
-    for depth, layer in enumerate(autoencoder_stack(points, layers, rng)):
+    for depth, layer in enumerate(autoencoder_stack(points * scheduling, layers, rng, ACTIVATION_SPREAD)):
         weights[depth, : widths[depth + 1], : widths[depth]] = layer.weights.T
         biases[depth, : widths[depth + 1]] = layer.bias
+    weights[0, :, np.flatnonzero(~scheduling)] = 0.0
     known = np.ascontiguousarray(np.quantile(points, [0.01, 0.99], axis=0))
+    known[:, ~scheduling] = [[-UNBOUNDED], [UNBOUNDED]]
     return network._replace(widths=widths, layers=weights, biases=biases, known=known)
 
 
@@ -62,24 +71,25 @@ def channel_of_features(network: Network) -> Indices:
     channels = int(network.widths[0])
     units = int(network.widths[-1]) if len(network.widths) > 1 else 0
     products = np.repeat(np.arange(network.outputs, channels), units)
-    return np.concatenate([np.tile(np.arange(channels), network.lags), np.full(units, -1), products, [-1]])
+    return np.concatenate(
+        [np.tile(np.arange(channels), network.lags + 1), np.full(units, -1), products, [-1]]
+    )
 
 
 @kernel
-def running_means(rows: Floats, fresh: Mask, early: int) -> Floats:
-    """The mean of the rows before each, weighted as the block's offset weights them."""
-    means, count = np.zeros_like(rows), 0
-    for row in range(1, len(rows)):
+def surprises(rows: Floats, fresh: Mask, trust: float, before: Floats) -> Floats:
+    """What is new in each row, as the block works it out. `before` gets the estimates, if it has room."""
+    new, estimates = np.empty_like(rows), np.zeros((2, rows.shape[1]))
+    first, doubt = predictor.first_doubts(np.array([trust]), EARLY_SAMPLES)[0], np.empty(3)
+    for row in range(len(rows)):
         if fresh[row]:
-            count = 0
-            continue
-        share = max(1.0 / OFFSET_PERIODS, 1.0 / (count + early))
-        count += 1
+            estimates[:], doubt[:] = 0.0, first
+        if len(before):
+            before[row] = estimates
+        gains = predictor.next_gains(doubt, trust, 1.0 / OFFSET_PERIODS)
         for column in range(rows.shape[1]):
-            means[row, column] = means[row - 1, column] + share * (
-                rows[row - 1, column] - means[row - 1, column]
-            )
-    return means
+            new[row, column] = predictor.surprise(rows[row, column], estimates, column, gains)
+    return new
 
 
 class Regression:
@@ -88,42 +98,62 @@ class Regression:
     `unused[output, channel]` says that the engineer has ruled that effect out.
     """
 
-    def __init__(self, series: Series, network: Network, unused: Mask) -> None:
+    def __init__(self, series: Series, network: Network, unused: Mask, trusts: Floats | None = None) -> None:
         self.series, self.network = series, network
         lags, owners = network.lags, channel_of_features(network)
         self.starts = series.starts(lags + 1)
         self.fresh = np.diff(self.starts, prepend=-2) > 1
         self.features = np.empty((len(self.starts), len(owners)))
-        predictor.feature_rows(network, series.windows(self.starts, lags), self.features)
+        predictor.feature_rows(network, series.windows_and_next(self.starts, lags), self.features)
         self.changes = np.diff(series.ahead(self.starts, lags - 1, 2), axis=1)[:, 0]
         self.used = ~(unused[:, owners[:-1]] & (owners[:-1] >= 0))
-        self.is_linear = np.arange(len(owners) - 1) < lags * series.tape.shape[1]
+        channels = np.arange(series.tape.shape[1])
+        past = lags * len(channels)
+        earlier = channels < np.arange(network.outputs)[:, None]
+        self.used[:, past + channels] &= earlier | (channels >= network.outputs)
+        self.is_linear = np.arange(len(owners) - 1) < past + len(channels)
         # An output's past is penalised as changes, so that a ridge pulls towards "it stays where it is".
-        self.older = np.flatnonzero((owners >= 0) & (owners < network.outputs))[: -network.outputs]
+        self.older = np.flatnonzero(owners[:past] < network.outputs)[: -network.outputs]
         both = np.hstack([self.features[:, :-1], self.changes])
         both[:, self.older] = self.features[:, self.older + series.tape.shape[1]] - both[:, self.older]
         self.mean = both.mean(axis=0)
         self.folds = np.array_split(np.arange(len(both)), FOLDS)
-        self._sums = np.array([_grams(rows, self.folds) for rows in (self.varying(both), both - self.mean)])
-        self._totals = self._sums.sum(axis=1)
+        self._both = both - self.mean
+        self._levels = _grams(self._both, self.folds)
+        self._changing: dict[float, Floats] = {}
+        self.trusts = np.ones(network.outputs) if trusts is None else trusts
 
-    def varying(self, rows: Floats) -> Floats:
-        """The rows less their running mean."""
-        varying = rows - running_means(rows, self.fresh, 1)
-        varying[self.fresh] = 0.0
-        return varying
+    def varying(self, rows: Floats, trust: float) -> Floats:
+        """What the block's estimates leave of the rows."""
+        return surprises(rows, self.fresh, trust, np.empty((0, 2, 0)))
+
+    def _gram(self, trust: float, level_share: float, without: int | None) -> Floats:
+        if trust not in self._changing:
+            self._changing[trust] = _grams(self.varying(self._both, trust), self.folds)
+        sums = self._changing[trust], self._levels
+        changing, levels = (each[-1] if without is None else each[-1] - each[without] for each in sums)
+        return changing + level_share * levels
+
+    def choose_trusts(self, penalties: Sequence[Penalty]) -> None:
+        """Give each output the trust that predicts its held-out readings best, and refit in turn."""
+        for _ in range(TRUST_ROUNDS):
+            errors = [
+                self.errors(self.weights(penalties, fold))[rows] for fold, rows in enumerate(self.folds)
+            ]
+            costs = [(self.varying(np.concatenate(errors), trust) ** 2).mean(axis=0) for trust in TRUSTS]
+            self.trusts = np.array(TRUSTS)[np.argmin(costs, axis=0)]
 
     def weights(self, penalties: Sequence[Penalty], without: int | None = None) -> Floats:
         """With a penalty for each output, on all rows or without one fold."""
-        sums = self._totals if without is None else self._totals - self._sums[:, without]
         size = len(self.is_linear)
         weights = np.zeros((len(penalties), size + 1))
-        groups: dict[tuple[Penalty, bytes], list[int]] = {}
+        groups: dict[tuple[Penalty, float, bytes], list[int]] = {}
         for output, penalty in enumerate(penalties):
-            groups.setdefault((penalty, self.used[output].tobytes()), []).append(output)
-        for (penalty, _), outputs in groups.items():
-            gram, used = sums[0] + penalty.level_share * sums[1], np.flatnonzero(self.used[outputs[0]])
-            spread = np.diag(self._totals[0] + penalty.level_share * self._totals[1])[:size] + 1e-9
+            groups.setdefault((penalty, self.trusts[output], self.used[output].tobytes()), []).append(output)
+        for (penalty, trust, _), outputs in groups.items():
+            gram = self._gram(trust, penalty.level_share, without)
+            used = np.flatnonzero(self.used[outputs[0]])
+            spread = np.diag(gram)[:size] + 1e-9
             ridge = np.where(self.is_linear, penalty.linear, penalty.scheduled) * spread
             moments = gram[np.ix_(used, size + np.array(outputs))]
             weights[np.ix_(np.array(outputs), used)] = solve_ridge(
@@ -142,12 +172,14 @@ class Regression:
     def forecast(self, weights: Floats, rows: Indices, periods: int) -> tuple[Indices, Floats]:
         """Forecasts as the block makes them, from those of `rows` that have this many periods after them."""
         lags = self.network.lags
-        offsets = running_means(self.errors(weights), self.fresh, EARLY_SAMPLES)
+        estimates = np.empty((len(self.starts), 2, self.network.outputs))
+        for output, errors in enumerate(self.errors(weights).T):
+            surprises(errors[:, None], self.fresh, self.trusts[output], estimates[:, :, output : output + 1])
         rows = rows[self.starts[rows] + lags + periods <= self.series.ends[self.starts[rows]]]
         rows = rows[evenly(len(rows), MOST_FORECASTS)]
         predicted = np.empty((len(rows), periods, self.network.outputs))
         predictor.forecasts(
-            self.network, weights, self.series.tape, self.starts[rows], offsets[rows], predicted
+            self.network, weights, self.series.tape, self.starts[rows], estimates[rows], predicted
         )
         return self.starts[rows], predicted
 
@@ -214,5 +246,7 @@ class Regression:
         )
 
 
-def _grams(rows: Floats, folds: Sequence[Indices]) -> list[Floats]:
-    return [(part := rows[fold[0] : fold[-1] + 1]).T @ part for fold in folds]
+def _grams(rows: Floats, folds: Sequence[Indices]) -> Floats:
+    """Of each fold, and last of all rows."""
+    grams = [(part := rows[fold[0] : fold[-1] + 1]).T @ part for fold in folds]
+    return np.array([*grams, sum(grams)])

@@ -27,7 +27,9 @@ def freedom_of(regression: Regression, weights: Floats) -> Freedom:
     outputs, channels, lags = network.outputs, int(network.widths[0]), network.lags
     owners = channel_of_features(network)
     hidden = np.flatnonzero(owners[:-1] < 0)
-    noise = np.maximum(np.sqrt((regression.varying(regression.errors(weights)) ** 2).mean(axis=0)), 1e-6)
+    misses = zip(regression.errors(weights).T, regression.trusts, strict=True)
+    errors = np.hstack([regression.varying(miss[:, None], trust) for miss, trust in misses])
+    noise = np.maximum(np.sqrt((errors**2).mean(axis=0)), 1e-6)
 
     slots = np.stack([np.maximum(owners, 0), np.maximum(owners, 0) + channels])
     slots[1, hidden] = 2 * channels + np.arange(len(hidden))
@@ -45,14 +47,14 @@ def freedom_of(regression: Regression, weights: Floats) -> Freedom:
     size = 2 * channels + len(hidden)
     bounds = np.repeat(np.array(OTHER_BOUNDS)[:, None], size, axis=1)
     bounds[:, outputs:channels] = np.array(GAIN_BOUNDS)[:, None]
-    varying = regression.varying(regression.features)
     prior = np.empty((outputs, size, size))
     for output in range(outputs):
         directions = np.zeros((len(owners), size))
         for kind in range(2):
             directions[np.arange(len(owners)), slots[kind]] += shapes[output, kind]
-        regressors = varying @ directions / noise[output]
-        inverse = np.linalg.inv(np.eye(size) + regressors.T @ regressors * PRIOR_PERIODS / len(varying))
+        amounts = regression.features @ directions / noise[output]
+        regressors = regression.varying(amounts, regression.trusts[output])
+        inverse = np.linalg.inv(np.eye(size) + regressors.T @ regressors * PRIOR_PERIODS / len(errors))
         prior[output] = (inverse + inverse.T) / 2
     return Freedom(shapes, slots, bounds, prior, noise)
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgectl.blocks.elm_mpc.model import DynamicsModel
+from edgectl.blocks.elm_mpc.model import DynamicsModel, linear_network
 from edgectl.errors import InputError
 from edgectl.learn.dynamics import checks
 from edgectl.learn.dynamics.dataset import Dataset
@@ -36,7 +36,7 @@ def identify(
 ) -> Identified:
     """The last rows are kept out of the search for penalties, and scored on. Then all rows are fitted."""
     lags, inputs = data.lags, len(data.valves + data.disturbances)
-    features = lags * len(data.names) + (layers[-1] * (inputs + 1) if layers else 0)
+    features = (lags + 1) * len(data.names) + (layers[-1] * (inputs + 1) if layers else 0)
     if features > MOST_FEATURES:
         raise InputError(
             f"each target would have {features} weights, over {MOST_FEATURES}: use fewer --lags or --inputs"
@@ -53,9 +53,11 @@ def identify(
     starts = series.starts(2 * lags)
     cut = int(np.clip(round(len(series) * (1 - job.test_share)), starts[len(starts) // 3], starts[-1]))
     earlier = series.before(cut)
-    network = network_for(earlier, lags, (), job.rng())
-    trial, whole = Regression(earlier, network, data.unused), Regression(series, network, data.unused)
+    network = linear_network(series.outputs, series.valves, lags, len(data.names))
+    trial = Regression(earlier, network, data.unused)
     penalties = fixed or trial.best_linear(lags)
+    trial.choose_trusts(penalties)
+    whole = Regression(series, network, data.unused, trial.trusts)
     scores = linear_scores = score(whole, trial.weights(penalties), cut, lags)
     weights = reference = whole.weights(penalties)
     gains = checks.gains_of(whole, penalties, 2 * lags)
@@ -64,11 +66,12 @@ def identify(
 
     if layers:
         job.progress("Fitting the hidden layers", 0.4)
-        network = network_for(earlier, lags, layers, job.rng())
-        trial = Regression(earlier, network, data.unused)
+        network = network_for(earlier, lags, layers, data.scheduling, job.rng())
+        trial = Regression(earlier, network, data.unused, trial.trusts)
         clear_signs = gains.clear_signs * (signs != 0)
         penalties = fixed or trial.best_scheduled(penalties, lags, clear_signs, job.rng())
-        whole = Regression(series, network, data.unused)
+        trial.choose_trusts(penalties)
+        whole = Regression(series, network, data.unused, trial.trusts)
         scores, weights = score(whole, trial.weights(penalties), cut, lags), whole.weights(penalties)
 
     cautions += [
@@ -77,5 +80,7 @@ def identify(
         if error >= guess
     ]
     freedom = freedom_of(whole, weights)
-    model = DynamicsModel(data.names, data.centre, data.scale, network, weights, reference, signs, freedom)
+    model = DynamicsModel(
+        data.names, data.centre, data.scale, network, weights, reference, signs, whole.trusts, freedom
+    )
     return Identified(model, series, cut, scores, linear_scores, gains, shares, penalties, cautions)

@@ -38,12 +38,14 @@ class Dynamics(SeriesMethod):
     option, every input is a valve."""
     gains: dict[str, Literal["+", "-", "0"]] = Field(default_factory=dict)
     """What you know, as TARGET:VALVE=+ (opening it raises the target), - or 0 (no effect). A 0 may also name
-    a disturbance or another target."""
+    a disturbance or another target. TARGET:TARGET=0 says that it integrates, as a level does."""
     control_period_s: Period | None = Field(None, alias="control_period")
     """How often the block will move the valves; rows are averaged to it. --lags of them must cover the
     longest dead time with room to spare. By default the shortest that does."""
     layers: tuple[Annotated[int, Field(ge=0, le=256)], ...] = Field((16, 12), max_length=8)
     """The units of each stacked autoencoder layer. 0 gives a purely linear model."""
+    schedule: Names = ()
+    """The columns that the layers see, and so those with which gains vary. By default all."""
     penalties: tuple[Annotated[float, Field(gt=0, le=1e6)], ...] = ()
     """LEVEL,LINEAR,HIDDEN for every target, such as 0.003,0.01,0.1: the weight of slow changes in the fit,
     and the ridges of the linear path and the layers. Larger ridges give a smoother model. By default each
@@ -57,8 +59,13 @@ class Dynamics(SeriesMethod):
         if not 2 <= lags <= MOST_LAGS:
             raise InputError(f"--lags must be 2 to {MOST_LAGS} here; for more, lengthen --control-period")
         valves, disturbances = self._inputs(table, job)
-        signs, unused = self._signs(job.targets, valves, (*job.targets, *valves, *disturbances))
-        data = Dataset(table, job.targets, valves, disturbances, lags, unused)
+        names = (*job.targets, *valves, *disturbances)
+        signs, unused = self._signs(job.targets, valves, names)
+        if unknown := set(self.schedule) - set(names):
+            raise InputError(f"--schedule {min(unknown)}: choose from {', '.join(names)}")
+        data = Dataset(
+            table, job.targets, valves, disturbances, lags, unused, np.isin(names, self.schedule or names)
+        )
         layers = [units for units in self.layers if units]
         stride = data.stride_of(self.control_period_s) if self.control_period_s else None
         if len(self.penalties) not in (0, 3):
@@ -66,6 +73,7 @@ class Dynamics(SeriesMethod):
         fixed = [Penalty(*self.penalties)] * len(job.targets) if self.penalties else []
         found = identify(data, stride, layers, signs, fixed, job)
         card = Card(
+            format_version=2,  # The first had no trusts and no weights on the next changes.
             method=self.name,
             inputs=table.variables(valves + disturbances),
             outputs=table.variables(job.targets),
@@ -79,6 +87,7 @@ class Dynamics(SeriesMethod):
                 "layers": layers,
                 "averaged": found.series.stride > 1,
                 "lead": data.lead,
+                "trusts": found.model.trusts.tolist(),
                 "penalties": [penalty._asdict() for penalty in found.penalties],
             },
         )
@@ -99,7 +108,7 @@ class Dynamics(SeriesMethod):
         """Signs by valve and output, and the effects that are ruled out by output and channel."""
         signs = np.full((len(valves), len(outputs)), np.nan)
         unused = np.zeros((len(outputs), len(names)), bool)
-        pairs = {f"{output}:{name}": (output, name) for output in outputs for name in names if name != output}
+        pairs = {f"{output}:{name}": (output, name) for output in outputs for name in names}
         for key, sign in self.gains.items():
             if key not in pairs or (sign != "0" and pairs[key][1] not in valves):
                 raise InputError(
@@ -125,7 +134,7 @@ class Dynamics(SeriesMethod):
             tape = np.nan_to_num(rows[np.r_[np.full(lags - 1, run[0]), run]])
             if details.get("lead"):
                 tape[:-1, outputs : outputs + valves] = tape[1:, outputs : outputs + valves]
-            predictor.roll(dynamics.network, dynamics.weights, np.zeros(outputs), tape)
+            predictor.roll(dynamics.network, dynamics.weights, np.zeros((2, outputs)), tape)
             # Backwards, so that a row which stood in for missed ones keeps the value of its own time.
             path[run[::-1]] = tape[lags - 1 :, :outputs][::-1]
         path = path * dynamics.scale[:outputs] + dynamics.centre[:outputs]

@@ -29,7 +29,7 @@ def free_run(series: Series, network: Network, weights: Floats, first_row: int =
         start = max(begin, first_row - lags)
         if end - start > lags:
             tape = series.tape[start:end].copy()
-            predictor.roll(network, weights, np.zeros(series.outputs), tape)
+            predictor.roll(network, weights, np.zeros((2, series.outputs)), tape)
             path[start + lags : end] = tape[lags:, : series.outputs]
     return path
 

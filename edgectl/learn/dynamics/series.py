@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from edgectl.learn.table import Floats, Indices, Table
 
@@ -43,11 +42,15 @@ class Series:
         return np.flatnonzero(np.arange(len(self)) + length <= self.ends)
 
     def windows(self, starts: Indices, lags: int) -> Floats:
-        windows = np.ascontiguousarray(
-            sliding_window_view(self.tape, lags, axis=0)[starts].transpose(0, 2, 1)
-        )
+        windows = self.tape[starts[:, None] + np.arange(lags)]
         windows[:, -1, self.valve_columns] = self.first[starts + lags - 1]
         return windows
+
+    def windows_and_next(self, starts: Indices, lags: int) -> Floats:
+        """A valve's next change is from `first` to its mean: what a loop did within the period."""
+        following = self.tape[starts + lags]
+        following[:, self.valve_columns] = self.tape[starts + lags - 1, self.valve_columns]
+        return np.concatenate([self.windows(starts, lags), following[:, None]], axis=1)
 
     def ahead(self, starts: Indices, lags: int, periods: int) -> Floats:
         """The outputs that followed each window: start, period, output."""
