@@ -9,6 +9,7 @@ import click
 
 from edgectl.cli.options import json_option, print_json
 from edgectl.errors import InputError, needs_extra
+from hil.cli.options import parse_pairs
 
 if TYPE_CHECKING:
     from hil.campaign import Campaign, Results, Tuned
@@ -52,7 +53,7 @@ def command(
     from hil.campaign import TUNING_SEED, find_campaign, run_campaign, tune
 
     campaign = find_campaign(plant)(case)
-    settings, runs = dict(map(_parse_change, changes)), runs or campaign.default_runs
+    settings, runs = parse_pairs(changes), runs or campaign.default_runs
     if only_list:
         _list(campaign, as_json)
     elif tuned:
@@ -69,18 +70,6 @@ def command(
 
             build_report(results, plant).save(path)
             click.echo(f"Report: {path}", err=True)
-
-
-def _parse_change(text: str) -> tuple[str, Any]:
-    import tomllib
-
-    key, equals, value = (part.strip() for part in text.partition("="))
-    if not (key and equals):
-        raise InputError(f"--set {text!r} is not KEY=VALUE, such as blocks.level_loop.gain=3")
-    try:
-        return key, tomllib.loads(f"value = {value}")["value"]
-    except tomllib.TOMLDecodeError:
-        return key, value  # The shell has taken the quotes off a text such as "30s".
 
 
 def _report_path(plant: str, output: Path | None, as_json: bool) -> Path | None:

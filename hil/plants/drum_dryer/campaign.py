@@ -1,12 +1,11 @@
 """`edgectl hil campaign drum_dryer`."""
 
-import tomllib
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from hil.campaign import Campaign, Knob, Metric, Outcome, Trace
+from hil.campaign import Campaign, Knob, Metric, Outcome, Trace, config_knobs
 from hil.plants.drum_dryer import strategies
 from hil.plants.drum_dryer.plant import HEAD_S, TARGET, DrumDryer
 from hil.recording import Recording
@@ -16,8 +15,6 @@ BATCH_S = 3600.0
 STEAM_VALVES = ("zone1_valve", "zone2_valve", "air_valve")
 # What one % of valve travel and one kilogram off specification cost, in point-minutes of error.
 TRAVEL_COST, OFF_SPEC_COST = 0.005, 0.02
-# At that price elm_mpc would move three valves half as much again as the PI loop does, so it pays more.
-PREDICTIVE_TRAVEL_COST = 0.02
 # Each predicted signal's band, and the best constant guess.
 BANDS = {"moisture": (0.2, TARGET), "temperature": (0.5, 65.0)}
 RECORDED = (*STEAM_VALVES, *BANDS, "wall1", "wall2", "plant.moisture", "plant.outflow", "feeding")
@@ -80,15 +77,14 @@ class DryerCampaign(Campaign):
             "wall1_sd": run["wall1"][body].std(),
             "wall2_sd": run["wall2"][body].std(),
         }
-        travel_cost = TRAVEL_COST if strategy == "conventional" else PREDICTIVE_TRAVEL_COST
-        losses = travel_cost * metrics["valve_travel"] + OFF_SPEC_COST * batch.off_spec_kg
+        losses = TRAVEL_COST * metrics["valve_travel"] + OFF_SPEC_COST * batch.off_spec_kg
         metrics["cost"] = metrics["moisture_iae"] + losses
         if predicted:
             metrics |= _band_shares(run, body)
         return Outcome({name: float(value) for name, value in metrics.items()}, _traces(run, since_s))
 
     def knobs(self, strategy: str) -> Mapping[str, Knob]:
-        return strategies.knobs_of(strategy, tomllib.loads(DrumDryer.config_path().read_text("utf-8")))
+        return config_knobs(DrumDryer.config_path(), strategies.ranges_of(strategy))
 
 
 def _band_shares(run: Recording, body: np.ndarray) -> dict[str, float]:

@@ -1,9 +1,7 @@
 """The strategies as changes to the shipped config, and what tuning may move in each."""
 
+from collections.abc import Mapping
 from typing import Any
-
-from firmware_io.schema import parse_duration
-from hil.campaign import Knob
 
 TARGETS = ("wall1_target", "wall2_target", "air_target")
 WITHOUT_NETWORK: dict[str, Any] = {"blocks.quality": None}
@@ -26,51 +24,41 @@ OVERRIDES: dict[str, dict[str, Any]] = {
     },
 }
 
-# Each key with its lowest and highest value, and its unit if it is a duration. The start is the config's.
+# Each key with its lowest and highest value, in seconds if it is a duration.
 SEQUENCE_RANGES = {
-    "blocks.head_drop.value": (0, 40, ""),
-    "blocks.batch.phases.2.min_time": (0, 200, "s"),
-    "blocks.batch.phases.3.min_time": (0, 250, "s"),
-    "blocks.batch.phases.4.confirm": (15, 240, "s"),
-    "blocks.batch.phases.6.min_time": (0, 150, "s"),
-    "blocks.batch.phases.7.min_time": (0, 350, "s"),
-    "blocks.batch.phases.8.set.speed": (10, 15, ""),
-    "blocks.batch.phases.8.set.exhaust": (0, 50, ""),
+    "blocks.head_drop.value": (0, 40),
+    "blocks.batch.phases.2.min_time": (0, 200),
+    "blocks.batch.phases.3.min_time": (0, 250),
+    "blocks.batch.phases.4.confirm": (15, 240),
+    "blocks.batch.phases.6.min_time": (0, 150),
+    "blocks.batch.phases.7.min_time": (0, 350),
+    "blocks.batch.phases.8.set.speed": (10, 15),
+    "blocks.batch.phases.8.set.exhaust": (0, 50),
 }
 PI_RANGES = {
-    "blocks.moisture_loop.gain": (2, 50, ""),
-    "blocks.moisture_loop.integral_time": (40, 1200, "s"),
-    "blocks.moisture_loop.min_move": (0, 3, ""),
-    "blocks.smooth_moisture.time": (3, 120, "s"),
-    "blocks.moisture_gain.value": (0, 40, ""),
-    "blocks.flow_gain.value": (0, 40, ""),
-    "blocks.load_delayed.time": (3, 250, "s"),
-    "blocks.load_shaped.time": (5, 300, "s"),
-    "blocks.load_shaped.lead": (0, 200, "s"),
+    "blocks.moisture_loop.gain": (2, 50),
+    "blocks.moisture_loop.integral_time": (40, 1200),
+    "blocks.moisture_loop.min_move": (0, 3),
+    "blocks.smooth_moisture.time": (3, 120),
+    "blocks.moisture_gain.value": (0, 40),
+    "blocks.flow_gain.value": (0, 40),
+    "blocks.load_delayed.time": (3, 250),
+    "blocks.load_shaped.time": (5, 300),
+    "blocks.load_shaped.lead": (0, 200),
 }
 MPC_RANGES = {
-    "blocks.mpc.offset_time": (60, 2000, "s"),
-    "blocks.mpc.horizon": (300, 1500, "s"),
+    "blocks.mpc.offset_time": (60, 2000),
+    "blocks.mpc.horizon": (300, 1500),
     **{
-        f"blocks.mpc.valves.{valve}.{key}": (low, high, "")
+        f"blocks.mpc.valves.{valve}.{key}": (low, high)
         for valve in ("wall1", "wall2", "air")
         for key, low, high in (("move_cost", 2e-3, 3), ("deadband", 0, 0.8), ("rest_cost", 2e-5, 0.05))
     },
 }
 
 
-def knobs_of(strategy: str, document: dict[str, Any]) -> dict[str, Knob]:
+def ranges_of(strategy: str) -> Mapping[str, tuple[float, float]]:
     """The sequence is tuned with the PI loop, and every other strategy takes it as it is."""
     ranges = SEQUENCE_RANGES | PI_RANGES if strategy == "conventional" else MPC_RANGES
     removed = tuple(f"{key}." for key, value in OVERRIDES[strategy].items() if value is None)
-    return {
-        key: Knob(_number_at(document, key), *limits)
-        for key, limits in ranges.items()
-        if not key.startswith(removed)
-    }
-
-
-def _number_at(table: Any, key: str) -> float:
-    for part in key.split("."):
-        table = table[int(part) if isinstance(table, list) else part]
-    return parse_duration(table) if isinstance(table, str) else float(table)
+    return {key: ends for key, ends in ranges.items() if not key.startswith(removed)}
