@@ -18,16 +18,18 @@ CRYSTAL_TRUTHS = {
     "plant.headroom": "headroom",
     "plant.crystal_content": "content",
 }
+# Causes stand before their effects: a flash shows in the pressure and temperature, and so in the Brix.
 PAN_OUTPUTS = (
-    *("brix_error", "headroom", "steam_pressure", "vapour_pressure"),
-    *("clean.volume", "clean.temperature", "crystal.content"),
+    *("vapour_pressure", "steam_pressure", "clean.temperature"),
+    *("brix_error", "clean.volume", "crystal.content", "headroom"),
 )
 TANK_OUTPUTS = ("tank_level", "tank_brix")
 OUTPUTS, DISTURBANCES = (*PAN_OUTPUTS, *TANK_OUTPUTS), ("supply_pressure",)
-LAGS = 8
-# Chosen by how well the pan is then controlled. The search's own choice moves the valves more.
-PENALTIES = (0.003, 0.01, 0.1)
-LAYER_SEED = 1  # The better of two draws, on tuning seeds.
+# The flows of steam and water depend on these.
+SCHEDULE = ("steam_pressure", "clean.volume", "tank_brix", *VALVES[:3], *DISTURBANCES)
+LAGS, LAYERS = 2, (48, 32)
+# Chosen by how well the pan is then controlled.
+PENALTIES = (0.001, 3e-4, 1e-4)
 # What a pan boiler knows without any data.
 GAINS = {
     **{
@@ -41,6 +43,8 @@ GAINS = {
         for name in (*PAN_OUTPUTS, *DISTURBANCES, "steam_valve", "water_valve")
         if (output, name) != ("tank_level", "clean.volume")
     },
+    # The Brix is a balance of water: it has no pull of its own, and crystals do not change it.
+    **{f"brix_error:{name}": "0" for name in ("brix_error", "crystal.content", "headroom")},
     "brix_error:steam_valve": "+",
     "brix_error:feed_valve": "-",
     "brix_error:water_valve": "-",
@@ -58,8 +62,8 @@ GAINS = {
 def build(folder: Path) -> None:
     build_filter(folder)
     build_soft_sensors(folder)
-    history = exported(strikes.with_test_signals(folder, (*OUTPUTS, *VALVES, *DISTURBANCES), varied=True))
-    build_dynamics(history, (16, 12), folder / "dynamics.npz")
+    history = exported(strikes.with_test_signals(folder, (*OUTPUTS, *VALVES, *DISTURBANCES)))
+    build_dynamics(history, LAYERS, folder / "dynamics.npz")
     build_dynamics(history, (0,), folder / "linear.npz")
 
 
@@ -76,6 +80,6 @@ def build_soft_sensors(folder: Path) -> None:
 
 def build_dynamics(history: Table, layers: tuple[int, ...], path: Path) -> None:
     options: dict[str, object] = {"valves": VALVES, "control_period": "1min", "gains": GAINS}
-    options |= {"layers": layers, "penalties": PENALTIES}
+    options |= {"layers": layers, "schedule": SCHEDULE, "penalties": PENALTIES}
     method = Dynamics.model_validate(options)
-    train(method, history, target=OUTPUTS, inputs=DISTURBANCES, lags=LAGS, seed=LAYER_SEED).save(path)
+    train(method, history, target=OUTPUTS, inputs=DISTURBANCES, lags=LAGS).save(path)

@@ -36,9 +36,13 @@ TESTS = {
     "dilution": ("dilution_loop", 10.0),
 }
 
-# Factors on the normal. On one pan alone, the model would take a valve's position as a measure of its flow.
+STEAM_PLANS_KPA = {19: (80, 130), 25: (110, 200), 33: (150, 215)}  # By volume.
+
+# The last strikes are on other pans, with these factors on the normal, to keep the model sane after a change.
+# Training holds the last rows out when it chooses each trust, so those suit the pan as it is.
 # The campaign's new feed valve, at 1.6, is outside this range on purpose.
 VARIED_PANS = {"heat_transfer": (0.8, 1.05), "feed_valve_size": (0.75, 1.35)}
+VARIED_SHARE = 0.16
 
 
 def without_models(names: Sequence[str]) -> list[Recording]:
@@ -65,15 +69,19 @@ def of_every_kind(models: Path, names: Sequence[str]) -> list[Recording]:
 
 
 def with_test_signals(
-    models: Path, names: Sequence[str], count: int = 120, first: int = 200, *, varied: bool = False
+    models: Path, names: Sequence[str], count: int = 300, first: int = 200
 ) -> list[Recording]:
-    """The growing of the grain, with a test signal on every valve and on the steam pressure's setpoint.
-
-    With `varied`, each strike has its own fouling and feed valve.
-    """
+    """The growing of the grain, with a test signal on every valve and on the steam pressure's setpoint."""
     runs = []
     for run in range(first, first + count):
+        plant = WatchedPan(FIRST_SEED + run)
+        chance = plant.random("recipe")
         overrides: dict[str, Any] = {
+            # The model must know faster and slower boiling than the loops choose.
+            "blocks.steam_plan.points": [
+                [volume, chance.uniform(*ends)] for volume, ends in STEAM_PLANS_KPA.items()
+            ],
+            "blocks.steam_target.formula": "steam_plan",
             "blocks.clean.model": str(models / "filter.npz"),
             "blocks.crystal.model": str(models / "crystal.onnx"),
             # The pressure loop soon undoes a step of its valve, so slow effects need steps of its setpoint.
@@ -89,9 +97,7 @@ def with_test_signals(
                     "blocks.steam_demand.inputs.0" if valve == "steam" else f"outputs.{valve}_valve.source"
                 )
                 overrides[place] = f"{valve}_test"
-        plant = WatchedPan(FIRST_SEED + run)
-        if varied:
-            chance = plant.random("recipe")
+        if run - first >= (1 - VARIED_SHARE) * count:
             for name, ends in VARIED_PANS.items():
                 plant.disturbance[name] = chance.uniform(*ends)
         runs.append(_boil(plant, overrides, names, "strike.grow"))

@@ -15,10 +15,12 @@ SHIPPED = Path(recipe.__file__).parent
 
 def test_a_few_test_strikes_give_the_shipped_gains(tmp_path):
     names = (*recipe.OUTPUTS, *VALVES, *recipe.DISTURBANCES)
-    history = exported(strikes.with_test_signals(SHIPPED, names, count=9, first=500, varied=True))
+    history = exported(strikes.with_test_signals(SHIPPED, names, count=9, first=500))
     recipe.build_dynamics(history, (0,), tmp_path / "linear.npz")
     fresh, shipped = (
-        DynamicsModel.of(read_model(folder / "linear.npz")).reference_responses(8)[:, 0, -1]
+        DynamicsModel.of(read_model(folder / "linear.npz")).reference_responses(8)[
+            :, recipe.OUTPUTS.index("brix_error"), -1
+        ]
         for folder in (tmp_path, SHIPPED)
     )
     # Steam, feed and water, on the Brix.

@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+from edgectl.blocks.elm_mpc.block import IN_CONTROL
 from edgectl.cli.main import main
 from hil.faults import Upset
 from hil.injector import Injector
-from hil.plants.sugar_pan import SugarPan
+from hil.plants.sugar_pan import SugarPan, scoring
 from hil.plants.sugar_pan.campaign import PanCampaign
 from hil.plants.sugar_pan.scoring import VALVES
 from hil.plants.sugar_pan.strategies import CONVENTIONAL
@@ -138,3 +139,21 @@ def test_the_learned_controller_copes_with(case, most_iae):
     assert metrics["in_specification"]
     assert metrics["false_grain"] < 1
     assert metrics["brix_iae"] < most_iae
+
+
+def test_a_stuck_valve_stops_the_learning():
+    bench = growing_for(15, upsets=0)
+    assert bench.panel.state("boiler.learning") == "learning"
+    stuck = {"fault": "stuck", "valve": "feed_valve", "position": bench.plant.valve["feed_valve"] - 6}
+    Injector(bench).begin(Upset.model_validate(stuck))
+    bench.run(60)
+    run = bench.run(240, ["boiler", "boiler.learning"])
+    assert (run["boiler"] == IN_CONTROL).all() and not run["boiler.learning"].any()
+
+
+def test_a_strike_that_is_never_dropped_counts_in_every_mean(monkeypatch):
+    monkeypatch.setattr(scoring, "LONGEST_S", 3600)
+    metrics = PanCampaign().run("conventional", 1, {}).metrics
+    assert all(np.isfinite(metrics[name]) for name in scoring.METRICS)
+    assert metrics["brix_iae"] > 0 and not metrics["in_specification"]
+    assert metrics["cost"] > scoring.UNFINISHED_COST

@@ -54,6 +54,10 @@ class SugarPan(Plant):
         "tank_brix": Sensor(noise=0.2, lag_s=10.0),
         "tank_temperature": Sensor(noise=0.2, lag_s=10.0),
         "tank_level": Sensor(noise=0.5, lag_s=10.0, limits=PERCENT),
+        **{
+            f"{name}_position": Sensor(of=f"{name}_valve", noise=0.1, limits=PERCENT)
+            for name in ("steam", "feed", "water", "syrup", "dilution")
+        },
     }
     valves = {
         "steam_valve": Valve(lag_s=8.0, stiction=1.0, limits=PERCENT),
@@ -105,11 +109,13 @@ class SugarPan(Plant):
         station.advance(self._station, self.valve.array, self._conditions, self.truth.array, dt_s)
 
     def _note_strike(self) -> None:
-        truth, minutes = self.truth, (self.time_s - self._began_s) / 60.0
-        self._began_s = inf
-        if truth["volume"] > 1.0:
-            self.strikes.append(Strike(minutes, *(truth[name] for name in STRIKE_TRUTHS)))
+        if self.truth["volume"] > 1.0:
+            self.strikes.append(self.as_it_stands((self.time_s - self._began_s) / 60.0))
             self._change_syrup_and_seed()
+        self._began_s = inf
+
+    def as_it_stands(self, minutes: float) -> Strike:
+        return Strike(minutes, *(self.truth[name] for name in STRIKE_TRUTHS))
 
     def operate(self, panel: Panel) -> None:
         """The pan boiler starts each strike, and enters the purity that the lab found in its syrup."""

@@ -54,8 +54,12 @@ PRICES = {
 
 
 def boil_and_score(bench: VirtualBench, each_cycle: Callable[[], None] | None = None) -> Outcome:
-    """Run a SugarPan until its strike is dropped. IAE and travel count while the grain grows."""
-    strikes = cast(SugarPan, bench.plant).strikes
+    """Run a SugarPan until its strike is dropped. IAE and travel count while the grain grows.
+
+    A strike that is never dropped is scored as it stands at the end, so that it weighs on every mean.
+    """
+    plant = cast(SugarPan, bench.plant)
+    strikes = plant.strikes
 
     def dropped(_: VirtualBench) -> bool:
         if each_cycle:
@@ -64,9 +68,8 @@ def boil_and_score(bench: VirtualBench, each_cycle: Callable[[], None] | None = 
 
     learned = "boiler" in bench.panel
     run = bench.run(LONGEST_S, [*RECORDED, *["boiler"] * learned], each_cycle=dropped)
-    if not strikes:
-        return Outcome({"minutes": LONGEST_S / 60, "in_specification": 0.0, "cost": UNFINISHED_COST})
-    strike, growing, cycle_min = strikes[0], run["strike.grow"] == 1, bench.cycle_s / 60
+    strike = strikes[0] if strikes else plant.as_it_stands(LONGEST_S / 60)
+    growing, cycle_min = run["strike.grow"] == 1, bench.cycle_s / 60
     volumes, brixes = np.transpose(cast(CurveSettings, bench.config.blocks["brix_target"]).points)
     brix_errors = run["plant.brix"] - np.interp(run["plant.volume"], volumes, brixes)
     volume_errors = run["plant.volume"] - np.interp(run["plant.brix"], brixes, volumes)
@@ -85,14 +88,15 @@ def boil_and_score(bench: VirtualBench, each_cycle: Callable[[], None] | None = 
         "false_grain": strike.false_grain_percent,
         "crystal_size_um": strike.crystal_size_um,
         "final_brix": strike.brix,
-        "in_specification": not _beyond(strike.brix, FINAL_BRIX)
-        + _beyond(strike.crystal_size_um, CRYSTAL_SIZE_UM),
+        "in_specification": bool(strikes)
+        and not _beyond(strike.brix, FINAL_BRIX) + _beyond(strike.crystal_size_um, CRYSTAL_SIZE_UM),
         "strike_travel": moves.sum(),
         "tank_excursion": excursions[run["strike.boiling"] == 1].sum() * cycle_min,
         "trips": sum(event.kind == "mode" and event.state == "safe" for _, event in run.events),
-        "learned_share": np.mean(run["boiler"][growing] == IN_CONTROL) if learned else 0.0,
+        "learned_share": np.mean(run["boiler"][growing] == IN_CONTROL) if learned and growing.any() else 0.0,
     }
     metrics["cost"] = sum(price * metrics[name] for name, price in PRICES.items())
+    metrics["cost"] += 0.0 if strikes else UNFINISHED_COST
     return Outcome(
         {name: float(value) for name, value in metrics.items()}, _traces(run, brix_errors, growing)
     )

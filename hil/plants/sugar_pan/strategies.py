@@ -97,12 +97,11 @@ CONVENTIONAL_KNOBS = _under(
 LEARNED_KNOBS = _under(
     "blocks.boiler",
     {
-        "horizon": (300, 900),
-        "offset_time": (180, 1800),
+        "horizon": (300, 1200),
+        "offset_time": (300, 2400),
         "controlled.brix.setpoint": (-0.04, 0.04),
-        "controlled.brix.tolerance": (0.02, 0.12),
-        "controlled.grain.low": (0.02, 0.08),
-        "controlled.grain.tolerance": (0.004, 0.05),
+        "controlled.grain.low": (0, 0.07),
+        "controlled.grain.tolerance": (0.003, 0.05),
         "controlled.calandria.high": (190, 224),
         "controlled.calandria.tolerance": (3, 30),
         "controlled.calandria.cost": (-0.06, -0.002),
@@ -115,11 +114,15 @@ LEARNED_KNOBS = _under(
         "valves.steam.move_cost": (0.003, 0.2),
         "valves.steam.deadband": (1, 6),
         "valves.feed.move_cost": (0.003, 0.2),
-        "valves.feed.deadband": (1, 6),
+        "valves.feed.deadband": (0.3, 3),
         "valves.syrup.move_cost": (0.001, 0.1),
         "valves.syrup.deadband": (1, 10),
         "valves.dilution.move_cost": (0.0005, 0.1),
         "valves.dilution.deadband": (1, 10),
+        "valves.steam.rest": (60, 90),
+        "valves.syrup.rest": (35, 70),
+        "valves.dilution.rest": (0, 45),
+        **{f"valves.{valve}.rest_cost": (1e-5, 0.02) for valve in ("steam", "syrup", "dilution")},
     },
 )
 
