@@ -31,7 +31,6 @@ ORACLES = {
     "oracle": TOLD,
     "oracle, steadiest": TOLD | {"valves.feed.move_cost": 0.003},
     "oracle, fastest": TOLD | AT_THE_LIMITS,
-    "oracle, palest": TOLD | {"valves.steam.rest": 62},
 }
 
 

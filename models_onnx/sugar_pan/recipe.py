@@ -30,6 +30,9 @@ SCHEDULE = ("steam_pressure", "clean.volume", "tank_brix", *VALVES[:3], *DISTURB
 LAGS, LAYERS = 2, (48, 32)
 # Chosen by how well the pan is then controlled.
 PENALTIES = (0.001, 3e-4, 1e-4)
+# Strikes on other pans keep the model sane after a change. They fit within the last rows, which training
+# holds out when it chooses each trust, so those suit the pan as it is.
+VARIED_SHARE = 0.16
 # What a pan boiler knows without any data.
 GAINS = {
     **{
@@ -62,7 +65,8 @@ GAINS = {
 def build(folder: Path) -> None:
     build_filter(folder)
     build_soft_sensors(folder)
-    history = exported(strikes.with_test_signals(folder, (*OUTPUTS, *VALVES, *DISTURBANCES)))
+    names = (*OUTPUTS, *VALVES, *DISTURBANCES)
+    history = exported(strikes.with_test_signals(folder, names, varied_share=VARIED_SHARE))
     build_dynamics(history, LAYERS, folder / "dynamics.npz")
     build_dynamics(history, (0,), folder / "linear.npz")
 

@@ -38,11 +38,9 @@ TESTS = {
 
 STEAM_PLANS_KPA = {19: (80, 130), 25: (110, 200), 33: (150, 215)}  # By volume.
 
-# The last strikes are on other pans, with these factors on the normal, to keep the model sane after a change.
-# Training holds the last rows out when it chooses each trust, so those suit the pan as it is.
+# Factors on the normal, for strikes on other pans.
 # The campaign's new feed valve, at 1.6, is outside this range on purpose.
 VARIED_PANS = {"heat_transfer": (0.8, 1.05), "feed_valve_size": (0.75, 1.35)}
-VARIED_SHARE = 0.16
 
 
 def without_models(names: Sequence[str]) -> list[Recording]:
@@ -69,9 +67,12 @@ def of_every_kind(models: Path, names: Sequence[str]) -> list[Recording]:
 
 
 def with_test_signals(
-    models: Path, names: Sequence[str], count: int = 300, first: int = 200
+    models: Path, names: Sequence[str], count: int = 300, first: int = 200, varied_share: float = 0.0
 ) -> list[Recording]:
-    """The growing of the grain, with a test signal on every valve and on the steam pressure's setpoint."""
+    """The growing of the grain, with a test signal on every valve and on the steam pressure's setpoint.
+
+    The last `varied_share` of the strikes each have their own fouling and feed valve.
+    """
     runs = []
     for run in range(first, first + count):
         plant = WatchedPan(FIRST_SEED + run)
@@ -97,7 +98,7 @@ def with_test_signals(
                     "blocks.steam_demand.inputs.0" if valve == "steam" else f"outputs.{valve}_valve.source"
                 )
                 overrides[place] = f"{valve}_test"
-        if run - first >= (1 - VARIED_SHARE) * count:
+        if run - first >= (1 - varied_share) * count:
             for name, ends in VARIED_PANS.items():
                 plant.disturbance[name] = chance.uniform(*ends)
         runs.append(_boil(plant, overrides, names, "strike.grow"))

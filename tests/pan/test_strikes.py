@@ -112,7 +112,8 @@ def test_both_automatic_strategies_beat_manual_boiling_in_the_campaign():
     promised = ("brix_iae", "volume_iae", "valve_travel", "minutes", "colour", "steam_t", "crystal_size_um")
     assert all(each[metric] > 0 for each in means.values() for metric in promised)
     assert learned["learned_share"] > 0.95
-    assert learned["cost"] < 1.03 * conventional["cost"] < manual["cost"]
+    assert learned["cost"] < conventional["cost"] < manual["cost"]
+    assert all(learned[metric] < 0.9 * conventional[metric] for metric in ("brix_iae", "valve_travel"))
     assert learned["minutes"] < 0.9 * manual["minutes"]
     assert max(learned["brix_iae"], conventional["brix_iae"]) < 4.5 < manual["brix_iae"]
 
