@@ -10,6 +10,8 @@ from pathlib import Path
 from benchmarks import PEERS
 
 FIRST = ["cycle", "tags", "lateness", "fast_pan"]
+# These compare CPU time, in which idle BLAS threads would count as work.
+ON_ONE_THREAD = ["structure", "training_peers"]
 
 
 def topics():
@@ -21,6 +23,8 @@ def topics():
 def passes(topic):
     """A topic may have peers that no other must see."""
     environment = os.environ | {"PYTHONPATH": str(PEERS / topic)}
+    if topic in ON_ONE_THREAD:
+        environment |= {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
     began_s = time.monotonic()
     status = subprocess.run([sys.executable, "-m", f"benchmarks.{topic}"], env=environment).returncode
     print(f"\n({topic} took {time.monotonic() - began_s:.0f} s)", flush=True)
