@@ -1,10 +1,11 @@
 """CPU to poll and publish 1,000 tags, beside the plain script and modpoll. edgectl also journals them."""
 
 from benchmarks import PEERS
-from benchmarks.rig.contenders import EDGECTL, commands, compare, workplace
+from benchmarks.rig.contenders import commands, compare, workplace
 from benchmarks.rig.devices import devices
 from benchmarks.rig.job import write_job
 from benchmarks.table import show
+from benchmarks.timing import EDGECTL
 
 TAGS_PER_READ = 61  # The most that modpoll takes.
 MODPOLL = PEERS / "modpoll/bin/modpoll"

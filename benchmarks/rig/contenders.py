@@ -10,9 +10,9 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks.timing import EDGECTL
 from tests.telemetry.broker import Mosquitto
 
-EDGECTL = str(Path(sys.executable).with_name("edgectl"))
 SETTLE_S = 1.0
 
 

@@ -73,9 +73,7 @@ class Sequence(Block):
         self.met_s = nan  # How long `until` has held.
         self.fault: str | None = None
         self.commanded = False
-        self.paused = (
-            False  # It is held because its phase has ended, so a restart leads to the following one.
-        )
+        self.paused = False  # Held because its phase has ended, so a restart leads to the following one.
         self.shown: tuple[object, ...] = ()
         self.sources = self.idle_values
         self.formulas: list[tuple[int, Expression]] = []
