@@ -34,7 +34,9 @@ class DeviceSettings(Settings):
     """How often its inputs are read, unless they say otherwise. The default is every cycle. For a line
     instrument it is the time from one line to the next, by default 1s."""
     retries: int = Field(1, ge=0, le=10)
-    """How many requests in a row may go unanswered before the next one marks the device as failed."""
+    """How many requests in a row may go unanswered before the next one marks the device as failed. Raise it
+    for UDP on a lossy network. A lost link is tried again at least once a second, and a lost unit at least
+    every 10 s unless it blocks a gateway."""
     pause_s: Duration = Field(0.0, alias="pause")
     """Extra silence on the link before each request to this device."""
     connect_delay_s: Duration = Field(0.0, alias="connect_delay")
@@ -177,12 +179,14 @@ class OutputPoint(Point):
     limits: Range | None = None
     """The lowest and highest value in auto and manual. Required, except for a coil or a `bit`."""
     follow_within: float | None = Field(None, gt=0)
-    """How far its register, and `readback`, may be from the written value without an alarm. The default is
-    2 % of `limits` for the register, and a tenth for `readback`."""
+    """How far its register, and `readback`, may be from the written value without an alarm. The default is 2
+    % of `limits` for the register, and a tenth for `readback`. The register may match any value written in
+    the last 0.3 s, and six matching reads in a row clear the alarm."""
     readable: bool = True
     """False for a write-only register that answers a read with something else, such as 0. It is then never
     read, and needs a `readback`. Adjacent outputs share one read, so also set it where one unreadable
-    register spoils that read."""
+    register spoils that read. A register that gives exception 04 does not count as unreadable if it was read
+    before, or if other requests fail too."""
 
     @property
     def has_readback(self) -> bool:

@@ -41,7 +41,8 @@ class PhaseSettings(Settings):
     """Where it goes when it ends: a phase's name, `end` or `abort`. Default: the next in the file, where
     `hold` also leads, once an operator has given `restart`."""
     branches: list[BranchSettings] = Field(default_factory=list)
-    """Tried in order, before `until` and regardless of `min_time`."""
+    """Tried in order, before `until` and regardless of `min_time`. If a branch has no value, the later
+    branches and `until` wait."""
     timeout_s: Period | None = Field(None, alias="timeout")
     """The longest time that it may run. Time spent held does not count."""
     on_timeout: str = "hold"
@@ -87,8 +88,9 @@ class SequenceSettings(BlockSettings):
     abort_when: str | None = None
     """A condition that aborts it, with an alarm, and refuses `start`."""
     fault_delay_s: Duration = Field(2.0, alias="fault_delay")
-    """How long `hold_when` or `abort_when` may be unknown, or a phase with no `timeout` lack the sensor
-    that would end it, before that holds it."""
+    """The batch is held after this time if `hold_when` or `abort_when` has no value, or if a phase with no
+    `timeout` has lost the sensor that would end it. A missing `sample`, or an input with `quality_alarm =
+    false`, does not count."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -30,7 +30,7 @@ class AdviceSettings(BlockSettings):
     limits: Range
     """Neither advice nor an operator's number is taken outside these."""
     expires_s: Period | None = Field(None, alias="expires")
-    """How long a decision stands before it turns stale. Default: until the next."""
+    """How long a decision is valid, including downtime. Default: until the next."""
 
 
 class Advice(EnteredBlock):

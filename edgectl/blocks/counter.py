@@ -30,7 +30,7 @@ class CounterSettings(PeriodicSettings):
 
     wraps_at: float | None = Field(None, gt=0)
     """The reading that would follow the highest, such as 10000 for four digits. The default comes from an
-    input's integer type and scale."""
+    input's integer type and scale. An OPC UA input has no default."""
     max_rate: float | None = Field(None, gt=0)
     """The fastest that it can count, in units per second. A larger step is never counted. By default the
     highest rate so far tells a wrap from a reset."""

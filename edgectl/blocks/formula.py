@@ -19,7 +19,8 @@ class FormulaSettings(BlockSettings):
     valid: Range | None = None
     """A result outside this range is bad."""
     steers: str | None = None
-    """The signal in the formula that tracks what the formula drives. Default: the first from a controller."""
+    """If the formula has several loops: the one that tracks the valve. The others hold still. Default: the
+    first."""
 
 
 class Formula(Block):

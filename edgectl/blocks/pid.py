@@ -28,7 +28,8 @@ class PidSettings(BlockSettings):
     """A PID controller in the standard (ISA) form, with the derivative on the measurement.
 
     The derivative uses the times of the samples, so a slow `poll` gives a steady term. After a stall the
-    integral makes up for at most ten cycles.
+    integral makes up for at most ten cycles. If a signal is lost for over 5 s and three polls, the loop
+    starts again from the valve's position.
 
     A bumpless start is corrected if it used an outlier among the readings of the last 10 s, and the reading
     returns within 10 s and the `integral_time`. This covers pv, the feedforward, a cascade's inner pv, and

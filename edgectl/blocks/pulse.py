@@ -24,7 +24,8 @@ class PulseSettings(SingleInputSettings):
     period_s: Period = Field(alias="period")
     """The time from the start of one pulse to the start of the next."""
     min_on_s: Duration = Field(0.0, alias="min_on")
-    """The shortest pulse. Smaller demands are saved up until they make one."""
+    """The shortest pulse. Smaller demands are saved up until they make one. A trip or a manual command does
+    not wait for it."""
     min_off_s: Duration = Field(0.0, alias="min_off")
     """The shortest pause. It also applies after a start, a trip and manual."""
 

@@ -18,7 +18,7 @@ class SampleSettings(BlockSettings):
     """Holds what `set NAME` entered until it expires. `NAME.age` is its age, `NAME.count` counts entries."""
 
     expires_s: Period = Field(alias="expires")
-    """How long after the sample was taken its value turns stale."""
+    """How long after the sample was taken its value turns stale. Downtime counts too."""
     limits: Range | None = None
     """The values that can be entered, which catches a slipped decimal point."""
     smoothing: float | None = Field(None, gt=0, le=1)

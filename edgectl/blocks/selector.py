@@ -20,7 +20,9 @@ class SelectorSettings(BlockSettings):
     """Passes on one of its inputs. `NAME.selected` says which, counting from 0."""
 
     select: Literal["min", "max", "median", "first_good", "index", "condition"]
-    """How it chooses. The median of an even number is the mean of the middle two."""
+    """How it chooses. The median of an even number is the mean of the middle two. With `index` or
+    `condition`, a loop that is not chosen tracks the output, and a lost input matters only if it is
+    chosen."""
     inputs: list[float | str] = Field(min_length=2)
     """Signals or numbers."""
     index: str | None = None

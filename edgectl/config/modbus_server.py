@@ -71,7 +71,9 @@ class ModbusServerSettings(Settings):
     control goes on, `system.modbus_server` alarms, and it is tried again every second. A reload keeps the
     connections unless this changes. The bench listens only on the loopback address."""
     writers: tuple[Annotated[str, AfterValidator(_a_network)], ...] = Field((), max_length=64)
-    """The addresses or networks that may write. By default nobody may."""
+    """The addresses or networks that may write. By default nobody may. A command, sample, acknowledgement or
+    mode is ignored as a repeat if it came twice before with gaps of under 10 s, or 40 times with any gap
+    since. A refused mode may be tried ten times."""
     max_connections: int = Field(16, ge=1, le=256)
     """How many masters may be connected at once. Beyond that, a new master replaces one that has been silent
     for 10 s, and a writer also replaces a reader. A master that sends something other than Modbus, or does

@@ -89,11 +89,13 @@ class MqttSettings(BrokerSettings):
     every_s: Period = Field(1.0, alias="every")
     """The telemetry period, or the cycle if that is longer."""
     commands: bool = False
-    """Obey the `command` topic. Whoever may publish there can move valves."""
+    """Obey the `command` topic. Whoever may publish there can move valves. A command may have 16 kB. After a
+    burst of 200, only 20 a second are accepted."""
     max_packet_bytes: PacketSize | None = Field(None, alias="max_packet_size")
     """The broker's limit, such as "128kB", if it does not announce it. Larger payloads are sent in parts.
-    Without it, a broker that keeps hanging up on large packets but takes those of 64 kB gets that size until
-    a restart, and an event says so."""
+    What fits no packet is left out, and the alarm `system.mqtt` names it. Without it, a broker that keeps
+    hanging up on large packets but takes those of 64 kB gets that size until a restart, and an event says
+    so."""
     sparkplug: SparkplugSettings | None = None
     """Also speak Sparkplug B, on a second connection. Names follow Ignition's rules: a character that it does
     not take becomes `_`, and a name that differs from an earlier one only in case gets `_` at its end. The

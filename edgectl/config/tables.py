@@ -41,7 +41,8 @@ class ControllerSettings(Settings):
     cycle_s: Period = Field(alias="cycle")
     """The time between two steps, from 100us to 1h."""
     resume_within_s: Duration = Field(60.0, alias="resume_within")
-    """After a restart, outputs in auto carry on only if the daemon was down for less than this."""
+    """After a restart, outputs in auto carry on only if the daemon was down for less than this. A wrong wall
+    clock cannot shorten the downtime, which is measured on the kernel's boot clock."""
     priority: int | None = Field(None, ge=1, le=99)
     """Real-time (SCHED_FIFO) priority of the control thread. `status` shows whether it took."""
     cpus: tuple[Annotated[int, Field(ge=0, lt=4096)], ...] = ()
@@ -74,7 +75,14 @@ class JournalSettings(Settings):
 
 
 class TagListSettings(Settings):
-    """CSV files with one input or output a row, and a column per key."""
+    """CSV files of up to 32 MiB, with one input or output a row, and a column per key.
+
+    - Cells may be separated by commas, semicolons, tabs or `|`. Title rows and decimal commas are accepted.
+      A number such as `1,500` is an error, unless other numbers show how to read it.
+    - The text may be UTF-8, UTF-16, or a Western, Cyrillic, Chinese or Japanese Windows code page.
+    - The headings `tag`, `description` and `units` mean `name`, `label` and `unit`. The columns `comment` and
+      `notes` are ignored, as are columns and rows that begin with `#`. Any other unknown column is an error.
+    """
 
     inputs: tuple[str, ...] = ()
     """Files of inputs."""
@@ -87,9 +95,10 @@ class InputSettings(field_settings.InputPoint):
 
     quality_alarm: bool = True
     """Alarm while it is stale, bad or frozen, or has dropped out four times, under 6 s apart or for over a
-    tenth of the time. A value near zero, at 100 % or at an end of its range never counts as frozen, nor does
-    a signal that changes less often than every 6 s and about ten polls. Turn this off for a gauge that has no
-    reading between batches."""
+    tenth of the time. A noisy input that the config uses, other than a `readback`, is frozen if it repeats
+    one value for 5 s and for 15 times as long as usual. A value near zero, at 100 % or at an end of its range
+    never counts as frozen, nor does a signal that changes less often than every 6 s and about ten polls. Turn
+    this off for a gauge that has no reading between batches."""
 
 
 class OutputSettings(field_settings.OutputPoint):
@@ -102,26 +111,34 @@ class OutputSettings(field_settings.OutputPoint):
     safe: float | Literal["hold"]
     """Its value after a trip and at a stop. It may lie outside `limits`."""
     display: bool = False
-    """It is no valve, and only shows its source. It never trips, and shows `safe` while there is no value."""
+    """The output only shows its source on a screen, clamped to `limits` and up to one cycle late. It never
+    trips, shows `safe` while there is no value, and does not keep the heartbeat running."""
     fault_delay_s: Duration = Field(2.0, alias="fault_delay")
-    """How long a fault holds the last value before it trips."""
+    """How long it holds its value during a fault, before it trips. Between faults the timer counts down three
+    times as fast. After a start or a reload, each signal first gets its `stale_after` and any block's
+    warm-up."""
     readback: str | None = None
     """A signal with the valve's measured position. It is compared with the written value, and gives the
-    starting point if the register cannot be read."""
+    starting value if the register cannot be read. For that it must lie between the last written value and
+    zero or `safe`, and a position outside `limits` counts as the nearest limit. While it shows that the valve
+    follows, a wrong register does not hold the output back."""
     permit: str | None = None
     """A signal. While it is false, nothing is written. While it is stale or bad, it keeps its last state; if
     that was true, the output trips after `fault_delay`."""
     start: Literal["shadow", "manual", "auto", "safe"] = "shadow"
     """Its mode at the very first start. For a display the default is auto."""
     on_recovery: Literal["stay", "resume", "local"] = "stay"
-    """What it does once the cause of a trip has gone: stay tripped, resume its earlier mode by itself, or do
-    so only while its `permit` is false, so that the PLC's operator decides."""
+    """What happens when the cause of a trip has gone. With "stay", it stays tripped. With "local", it returns
+    to its earlier mode only while its `permit` is false, so the PLC's operator decides. With "resume", it
+    returns after `recovery_delay`, in local or remote; after a long downtime, only in local."""
     recovery_delay_s: Duration = Field(5.0, alias="recovery_delay")
     """How long the cause must have been gone before it resumes."""
     follow_delay_s: Duration = Field(60.0, alias="follow_delay")
     """How long `readback` may be further off than `follow_within`."""
     no_raise_when: str | None = None
-    """A condition under which it does not rise in auto, such as that a PLC's inner loop is saturated."""
+    """A condition under which it does not rise in auto, such as that a PLC's inner loop is saturated. If the
+    PLC gives only its measurement, write `"steam_setpoint > steam_flow + 2"`. A condition with no value
+    counts as false."""
     no_lower_when: str | None = None
     """A condition under which it does not fall in auto."""
 
@@ -151,11 +168,12 @@ class InterlockSettings(Settings):
     outputs: tuple[str, ...] = Field(min_length=1)
     """The outputs that it trips."""
     value: float | None = None
-    """Where it sends those of its outputs that have `safe = "hold"`."""
+    """Where it sends those of its outputs that have `safe = "hold"`. They also go there if its signal is lost
+    for `fault_delay`."""
     label: str = ""
     """What the operator is told, in any language."""
     priority: Priority = "high"
-    """The priority of its alarm."""
+    """The priority of its alarm, which clears when the condition has been false for 2 s and 10 cycles."""
 
 
 class AlarmSettings(Settings):
@@ -182,7 +200,7 @@ class AlarmSettings(Settings):
     deadband: float = Field(0.0, ge=0)
     """How far the signal must come back inside `high`, `low` or `deviation` before the alarm clears."""
     delay_s: Duration = Field(0.0, alias="delay")
-    """How long the condition must last before the alarm comes."""
+    """How long the condition must last before the alarm comes. The time runs on while the signal is lost."""
     off_delay_s: Duration = Field(0.0, alias="off_delay")
     """How long it must have been gone before the alarm clears."""
     priority: Priority = "medium"

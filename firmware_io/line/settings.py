@@ -36,7 +36,8 @@ class LineSettings(PortSettings):
     schemes: ClassVar = {"serial": Scheme("line", True), "serial+tcp": Scheme("line", False)}
 
     pattern: Pattern | None = None
-    """Line: a regular expression that must match the whole line. Its named groups are the fields."""
+    """Line: a regular expression that must match the whole line. Its named groups are the fields. A parity
+    error makes every field bad, and a field that is not a number is bad by itself."""
     terminator: WireText | None = None
     """Line: what ends a line, such as "\\u0003" for ETX. The default is CR, LF or both."""
     start: WireText | None = None
@@ -58,7 +59,7 @@ class LineSettings(PortSettings):
     checksum: Literal["sum8", "xor8"] | None = None
     """Line: the group `checksum` is the sum or exclusive or, in hexadecimal, of the group `checked`."""
     max_line: int = Field(256, ge=1, le=4096)
-    """Line: the longest line, in bytes."""
+    """Line: the longest line, in bytes, up to 4,096."""
 
     def poll_period_s(self, cycle_s: float) -> float:
         return max(self.poll_s or DEFAULT_POLL_S, cycle_s)

@@ -60,15 +60,18 @@ class ModbusSettings(PortSettings, HeartbeatSettings):
     """Modbus RTU and ASCII: how long the unit is left alone after a timeout, so that a late reply is thrown
     away. Reads whose replies would look the same wait up to six times as long. The default is the timeout."""
     heartbeat: RegisterText | None = None
-    """Modbus: a holding register that gets a counter, or a coil that toggles, while an output is armed."""
+    """Modbus: a holding register that counts from 1 to 32767, or a coil that toggles, while cycles finish and
+    an output of this device is armed. On a device with no outputs, any armed output counts."""
     write_function: Literal["auto", 6, 16] = "auto"
     """Modbus: 6 writes one register (or coil, with function 5) at a time, and 16 always uses function 16 (or
     15). "auto" uses 6 for a lone register, and 16 for several or after exception 01 or 02. Only "auto" tries
     22 for a `bit`."""
     max_read: int = Field(125, ge=1, le=125)
-    """Modbus: the most registers in one read; for coils and discrete inputs, 16 times as many."""
+    """Modbus: the most registers in one read; for coils and discrete inputs, 16 times as many. Adjacent
+    registers with the same `poll` share a read, and a value is never split between two."""
     max_write: int = Field(123, ge=1, le=123)
-    """Modbus: the most registers or coils in one write."""
+    """Modbus: the most registers or coils in one write. Adjacent outputs share a write, unless the device
+    refuses that."""
     max_gap: int = Field(0, ge=0, le=123)
     """Modbus: how many unused addresses a read may span. Many devices refuse a read that spans any."""
     max_pending: int = Field(1, ge=1, le=32)
@@ -169,9 +172,11 @@ class ModbusInput(InputPoint, RegisterPoint):
     bit: int | None = Field(None, ge=0, le=63)
     """Take only this bit of the value; 0 is the least significant."""
     scale_register: RegisterText | None = None
-    """An int16 register with a power of ten that multiplies the raw value. Both are read in one request."""
+    """An int16 register with a power of ten that multiplies the raw value. Both are read in one request. A
+    power outside ±10 is bad."""
     invalid_raw: list[int] = Field(default_factory=list, max_length=16)
-    """Markers for "no value", compared with the raw bits before sign and scale. They are bad."""
+    """Markers for "no value", compared with the raw bits before sign and scale. They are bad. For a float32,
+    the marker -9999 is 0xC61C3C00."""
     _whole_span: tuple[int, int] | None = None
 
     def read_with(self, span: tuple[int, int], poll_s: float | None) -> "ModbusInput":
@@ -232,7 +237,8 @@ class ModbusOutput(OutputPoint, RegisterPoint):
     """`holding` or `coil`, then the zero-based wire address, as in "holding:100"."""
     bit: int | None = Field(None, ge=0, le=15)
     """Write only this bit of a holding register, and leave the others; 0 is the least significant. Without
-    it, `type = "bool"` writes the whole register as 0 or 1."""
+    it, `type = "bool"` writes the whole register as 0 or 1. Without function 22, a bit is written only when
+    it differs, so a module's watchdog may need a `heartbeat`."""
 
     @property
     def is_bit(self) -> bool:

@@ -103,7 +103,8 @@ class OpcUaSettings(HeartbeatSettings):
     url: str
     """`opc.tcp://host:4840`, with a path if the server has one."""
     timeout_s: Period = Field(1.0, alias="timeout", le=3600)
-    """How long the server may take to answer."""
+    """How long the server may take to answer. A write with a qualified status, such as GoodClamped, counts
+    only if it is read back in this time. A stop waits three times as long for a late answer to a write."""
     security: Literal["encrypt", "sign", "none"] = "encrypt"
     """Whether every message is signed and encrypted, only signed, or neither. The first two need
     `server_fingerprint`, `certificate_file` and `key_file`. The policy is the first that the server offers of

@@ -64,7 +64,8 @@ class ControllerAccess(Settings):
     state_dir: str | None = None
     """The state folder of an edgectl on this machine, for signals and commands."""
     mqtt: BrokerSettings | None = None
-    """The broker of an edgectl elsewhere, for the same. Commands need `commands = true` in its config."""
+    """The broker of an edgectl elsewhere, for the same. Commands need `commands = true` in its config.
+    Signals arrive up to a telemetry period late."""
     reset: Words | None = None
     """A program and its arguments, run before each scenario once the plant is there: it should leave the
     controller as at a first start. While it runs, each new connection finds the valves at their first
@@ -81,7 +82,9 @@ class BenchFile(Settings):
     """Paths are relative to the file."""
 
     serve: dict[str, Annotated[str, AfterValidator(_checked_url)]] = Field(default_factory=dict)
-    """For a device of the config, the real serial port or the interface that the bench answers on."""
+    """For a device of the config, the real serial port or the interface that the bench answers on. Only these
+    devices, and those that share their links, are served. If any is a Modbus device, the bench sends no
+    command until one is polled, and waits a minute for that."""
     devices: dict[str, Device] = Field(default_factory=dict)
     """The bench's own I/O modules, with the keys of a config's devices."""
     sensors: dict[str, Sensor] = Field(default_factory=dict)

@@ -105,7 +105,8 @@ class Expectation(Settings):
     start: MomentText = Field(START, alias="from")
     """When its window opens."""
     until: MomentText | None = None
-    """When its window closes; by default with the run."""
+    """When its window closes; by default with the run. If the run ends earlier, only an `eventually` that has
+    come true passes."""
     levels: tuple[Level, ...] = Field(("virtual", "wire", "hardware"), min_length=1)
     """At other levels it is skipped."""
     always: str | None = None
@@ -123,7 +124,8 @@ class Expectation(Settings):
     matches: str | None = None
     """A name whose value stays within `band` of a stored `trace`."""
     trace: str = ""
-    """A data file with times. Its first row is the scenario's start."""
+    """A data file with times. Its first row is the scenario's start. It must last as long as the expectation.
+    Between two rows the value may lie anywhere between theirs, and blank cells are not compared."""
     column: str = ""
     """The trace's column, if it has another name."""
     read: ReadOptions = Field(ReadOptions.model_validate({}))
@@ -181,7 +183,8 @@ class SweepSettings(Settings):
     cases: list[Annotated[dict[str, Any], BeforeValidator(dotted_keys)]] = Field(default_factory=list)
     """A table of values that go together, with the same keys. Each row runs."""
     table: str | None = None
-    """A CSV or xlsx file with more such rows, and a column for each key."""
+    """A CSV or xlsx file with more such rows, and a column for each key. An empty cell changes nothing, and a
+    column that begins with `#` is for notes. It needs the `train` extra."""
 
 
 def _for_every_output(start: object) -> object:
@@ -199,7 +202,8 @@ class Scenario(Settings):
     """A shipped plant's name, "file.py:Class", a TOML file of transfer functions, an FMU, a dynamics model,
     or a CSV to play back."""
     config: str | None = None
-    """The controller's config; by default the plant's own."""
+    """The controller's config; by default the plant's own. For a plant's file, that is the only config in its
+    folder, or the one named after the folder."""
     seed: StrictInt = Field(1, ge=0)
     """All chance follows from it."""
     duration_s: Period = Field(alias="duration")

@@ -77,7 +77,8 @@ class FmuPlant(ImportedPlant):
         batch: bool = False
         """The FMU may end its simulation, which is then `plant.finished`. Otherwise that is a failure."""
         timeout_s: Period = Field(60.0, alias="timeout")
-        """How long the FMU may take to start, or to compute a cycle."""
+        """How long the FMU may take to start, or to compute a cycle. If it hangs, crashes or reports an
+        error, only its own scenario fails."""
 
     source: ClassVar[Path]
     description: ClassVar[Any]
