@@ -197,7 +197,8 @@ class Judge:
         if not self.run.is_running or (fault.signal and self._any(faults.DeviceFault)):
             return True
         is_harmless = isinstance(fault, faults.KeepsNothing) and abs(valve - self._written) <= NEAR
-        return is_harmless and not fault.was_named
+        # An alarm that has cleared again may have been about another fault of the same device.
+        return is_harmless and not self._is_named(fault.names)
 
     def _check_overfilling(self, valve, level):
         guard = self.design.guard
