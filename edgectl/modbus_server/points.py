@@ -157,6 +157,13 @@ class Point:
             raise RefusalError(ILLEGAL_VALUE, f"{self.name} was sent no value")
         if not self.words:
             return _without_noise(raw, self.data_type, self.settings.scale, self.settings.offset)
+        if raw == 0 and self.verb == "mode" and not self.kind:
+            # Many masters write zeros when they start, and shadow would leave the valve with no interlock.
+            if self.holds(data):
+                return None
+            raise RefusalError(
+                ILLEGAL_VALUE, f'{self.name} ignores 0; shadow needs a point with word = "shadow"'
+            )
         if raw in self.words:
             return self.words[int(raw)]
         if raw != 0 and self.verb != "ack":

@@ -33,6 +33,7 @@ CERTAIN_REPEATS = 40  # No person does that, so it is still a scan after a gap o
 _two_words = struct.Struct(">HH").unpack_from
 
 Writes = list[tuple[Point, bytes]]
+Scans = list[tuple[str, str, str]]  # A signal, its register, and in hex what a master writes in every scan.
 
 
 def frame_size(data: bytes) -> int:
@@ -100,9 +101,19 @@ class Commander:
     or, above all, clear a trip.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, scans: Scans | None = None) -> None:
         # By signal and register: the data, how often, and when.
-        self._runs: defaultdict[str, dict[object, tuple[bytes, float, float]]] = defaultdict(dict)
+        self._runs: defaultdict[str, dict[str, tuple[bytes, float, float]]] = defaultdict(dict)
+        for name, register, data in scans or ():
+            self._runs[name][register] = bytes.fromhex(data), CERTAIN_REPEATS, -inf
+
+    def scans(self) -> Scans:
+        return [
+            (name, register, data.hex())
+            for name, runs in self._runs.items()
+            for register, (data, count, _) in runs.items()
+            if count >= CERTAIN_REPEATS
+        ]
 
     def command(self, writes: Writes, origin: str, now_s: float) -> Command | None:
         """None if there is nothing to do. Raises RefusalError."""
@@ -123,15 +134,17 @@ class Commander:
 
     def carried_out(self, writes: Writes, now_s: float, share: float = 1.0) -> None:
         for point, data in writes:
+            if point.kind == "number":
+                continue
             runs, repeats = self._runs[point.name], self._repeats(point, data, now_s)
             if point.kind == "action" and any(data) and not repeats:
                 # Buttons that are never released are pressed in turn. One that a scan holds stays held.
                 for register in [one for one, run in runs.items() if run[1] <= MOST_REPEATS]:
                     del runs[register]
-            runs[point.register] = data, repeats + share, now_s
+            runs[point.key] = data, repeats + share, now_s
 
     def _repeats(self, point: Point, data: bytes, now_s: float) -> float:
-        last, count, last_s = self._runs[point.name].get(point.register, (b"", 0, -inf))
+        last, count, last_s = self._runs[point.name].get(point.key, (b"", 0, -inf))
         return count if data == last and (now_s - last_s < LONGEST_SCAN_S or count >= CERTAIN_REPEATS) else 0
 
     def _is_new(self, point: Point, wish: float | str, data: bytes, now_s: float) -> bool:
@@ -143,7 +156,7 @@ class Commander:
         if point.verb == "ack":
             # An operator writes when there is an alarm, and a scan also when there is none.
             if is_new := repeats <= MOST_REPEATS and not point.holds(data):
-                self._runs[point.name].pop(point.register, None)
+                self._runs[point.name].pop(point.key, None)
             return is_new
         # A held "start" is refused while the batch runs, and must still count as held when that ends.
         if repeats >= (1 if point.kind == "action" else MOST_REPEATS):

@@ -6,7 +6,10 @@ from contextlib import suppress
 from functools import partial
 from ipaddress import ip_address
 from math import inf
+from pathlib import Path
 from time import monotonic
+
+import orjson
 
 from edgectl.core.frame import Event, Frame, Result
 from edgectl.modbus_server.points import ILLEGAL_FUNCTION, ILLEGAL_VALUE, RefusalError, RegisterMap
@@ -24,6 +27,7 @@ from edgectl.services import MARGIN_S, Host, Service, fits
 from firmware_io.modbus.frames import EXCEPTION_BIT, MBAP_SIZE, FramingError
 from firmware_io.transport.ports import keep_alive
 
+SCANS_FILE = "modbus_scans.json"
 CHUNK_BYTES = 1024
 PDU_AT = MBAP_SIZE + 1
 # Rates are kept as times: each request takes some from its peer, which may be this far ahead.
@@ -63,7 +67,8 @@ class ModbusServer(Service):
         self._masters: list[Peer] = []
         self._waiting: dict[Peer, float] = {}  # When each is due, in the order of their turns.
         self._replies: dict[bytes, bytes] = {}  # To the reads since the last cycle.
-        self._commander = Commander()
+        self._commander = _recall_scans(host.state_dir / SCANS_FILE)
+        self._saved_scans = self._commander.scans()
         self._problem: str | None = None
         self._requests = self._exceptions = 0
         self._listen_s, self._until_s, self._report_s = inf, inf, 0.0
@@ -210,6 +215,7 @@ class ModbusServer(Service):
         master.heard_s, request = now_s, data[PDU_AT:size]
         if request[0] in WRITE_TABLES:
             self._write(master, registers, data[:PDU_AT], request, now_s)
+            self._save_scans()
             return
         if (reply := self._replies.get(request)) is None:
             reply = read_reply(registers, request)
@@ -254,10 +260,25 @@ class ModbusServer(Service):
         now_s = monotonic()
         if refusal is None:
             self._commander.carried_out(writes, now_s)
+            self._save_scans()
         self._send(master, framed(head, exception(request, ILLEGAL_VALUE) if refusal else request[:5]), now_s)
+
+    def _save_scans(self) -> None:
+        """Or the first scan after a restart would clear the trip that a long downtime causes."""
+        if (scans := self._commander.scans()) != self._saved_scans:
+            self._saved_scans = scans
+            self._host.save(self._host.state_dir / SCANS_FILE, orjson.dumps({"format": 1, "scans": scans}))
 
     def _report(self, address: str, why: str, now_s: float) -> None:
         """An exception code says little. A master that tries in every scan must not fill the journal."""
         if now_s >= self._report_s:
             self._report_s = now_s + REPORT_EVERY_S
             self._host.announce(Event("command", self.name, "refused", f"from modbus: {address}: {why}"))
+
+
+def _recall_scans(path: Path) -> Commander:
+    """Without a sound file, the scans are learned again."""
+    try:
+        return Commander(orjson.loads(path.read_bytes())["scans"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return Commander()

@@ -124,6 +124,14 @@ def test_an_operator_who_clicked_twice_is_not_taken_for_a_scan_later():
     assert master.write("06 0002 0002", after_s=11) == ("mode", {"valve": "auto"})
 
 
+def test_a_master_that_writes_zeros_disarms_nothing_but_a_button_does():
+    master = Master(POINTS + '"coil:3" = { signal = "valve.mode", word = "shadow" }\n')
+    assert master.write("10 0002 0002 04 0000 0000") == 3
+    assert master.rig.mode_of("valve") == "auto"
+    assert master.write("05 0003 FF00") == ("mode", {"valve": "shadow"})
+    assert master.write("10 0002 0002 04 0000 0000") is None
+
+
 def test_the_safe_button_always_works():
     master = Master()
     for _ in range(30):

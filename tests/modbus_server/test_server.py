@@ -122,6 +122,22 @@ def test_pymodbus_takes_a_valve_into_manual(plant):
         assert (server["masters"], server["requests"], server["exceptions"]) == (["127.0.0.1"], 5, 2)
 
 
+def test_a_master_that_writes_auto_in_every_scan_is_still_known_after_a_restart(plant, monkeypatch):
+    monkeypatch.setattr("edgectl.modbus_server.protocol.CERTAIN_REPEATS", 5)
+    manual, auto = (frame(bytes.fromhex(f"06 0002 000{mode}")) for mode in (1, 2))
+    master = plant.connect()
+    assert {plant.ask(master, auto) for _ in range(6)} == {auto}
+    plant.daemon.stop()
+    plant.daemon.close()
+    plant.start()
+    plant.daemon.submit({"verb": "mode", "targets": {"valve": "safe"}}, "test", done := Future())
+    plant.until(done.done)
+    master = plant.connect()
+    assert plant.ask(master, auto) == frame(bytes.fromhex("86 03"))
+    assert plant.daemon.view.status()["outputs"]["valve"]["mode"] == "safe"
+    assert [plant.ask(master, request) for request in (manual, auto)] == [manual, auto]
+
+
 def test_only_a_writer_may_write_and_a_reload_keeps_connections(plant):
     manual = frame(bytes.fromhex("06 0002 0001"))
     writer, other = plant.connect(), plant.connect("127.0.0.2")
