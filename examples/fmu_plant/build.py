@@ -1,8 +1,8 @@
 """Make tank.fmu beside this file: `python build.py 2` for FMI 2, or `python build.py 3`. It needs `cc`."""
 
+import argparse
 import re
 import subprocess
-import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from zipfile import ZipFile
@@ -30,4 +30,6 @@ def build(folder: Path, version: int) -> None:
 
 
 if __name__ == "__main__":
-    build(Path(__file__).parent, int(sys.argv[1]))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("version", type=int, choices=(2, 3), help="the version of the FMI standard")
+    build(Path(__file__).parent, parser.parse_args().version)
