@@ -1,43 +1,52 @@
-"""Store what a release writes: a model of every method, and a state folder with its journal, mid-run.
+"""Store what a release writes: a model of every method, a state folder from mid-run, and the console's files.
 
-Run it once for each release, in a checkout of that release: `python PATH/make.py tests/stored/VERSION/plant`.
+Run it once for each release, after the version is set: `python -m tests.stored.make`.
 """
 
 import math
 import random
-import sys
 import time
 from concurrent.futures import Future
+from contextlib import closing
 from pathlib import Path
 
 from click.testing import CliRunner
 
+from edgectl import __version__
 from edgectl.cli.main import main
+from edgectl.console.history import History
+from edgectl.console.operators import set_operator
 from edgectl.runtime.clock import Clock
 from edgectl.runtime.daemon import Daemon
+from edgectl.telemetry.payloads import EventPayload
 from tests.rack import Rack
 
 REGRESSION = "--target purity --inputs level,draw"
-METHODS = {
-    "auto.onnx": REGRESSION,
-    "elm.onnx": f"{REGRESSION} --lags 2 --hidden 6",
-    "mlp.onnx": f"{REGRESSION} --hidden 3",
-    "stepwise.onnx": REGRESSION,
-    "bayesnet.onnx": REGRESSION,
-    "pnn.onnx": "--target grade --inputs level,draw --patterns 100",
-    "filter.npz": "--inputs level,draw --hidden 8",
-    "dynamics.npz": "--target temperature --inputs draw --valves heat --lags 6 --control-period 2s "
-    "--layers 4 --gains temperature:heat=+",
+DYNAMICS = "--target temperature --inputs draw --valves heat --lags 6 --gains temperature:heat=+"
+TRAINED = {
+    "auto.onnx": f"auto {REGRESSION}",
+    "elm.onnx": f"elm {REGRESSION} --lags 2 --hidden 6",
+    "mlp.onnx": f"mlp {REGRESSION} --hidden 3",
+    "stepwise.onnx": f"stepwise {REGRESSION}",
+    "bayesnet.onnx": f"bayesnet {REGRESSION}",
+    "pnn.onnx": "pnn --target grade --inputs level,draw --patterns 100",
+    "filter.npz": "filter --inputs level,draw --hidden 8",
+    "dynamics.npz": f"dynamics {DYNAMICS} --control-period 2s --structure elm --layers 4",
+    "low_order.npz": f"dynamics {DYNAMICS} --control-period 2s --structure low-order",
 }
 COMMANDS = {
     5: {"tested": 40},
     10: {"wanted": 70},  # It trips the vent.
     15: {"loop.setpoint": 53},
+    20: {"mpc_low_order.temperature.setpoint": 54},  # It learns only from such a change.
     25: {"advised.command": "accept"},
     30: {"tested": 44},
     35: {"soft.lab": 52},
 }
 RELOAD_AT, CYCLES = 80, 110
+OPERATOR = ("王芳", "a stored password")
+# So many writes that the console has thinned its trends twice.
+TREND_ROWS, TREND_EVERY_S = 1500, 5.0
 
 
 class Plant:
@@ -68,7 +77,11 @@ def edgectl(*words):
     assert result.exit_code == 0, result.output
 
 
-def make_models(folder):
+def models_in(folder):
+    return sorted([*folder.glob("*.onnx"), *folder.glob("*.npz")])
+
+
+def history_lines():
     plant, rows = Plant(), ["time,feed,heat,level,temperature,draw,purity,grade"]
     feed = heat = 40
     for second in range(900):
@@ -78,19 +91,27 @@ def make_models(folder):
         purity = round(0.5 * level + 0.5 * draw + 0.02 * (draw - 40) ** 2 + plant.chance.gauss(0, 0.1), 2)
         moment, grade = time.strftime("2026-01-01T%H:%M:%S", time.gmtime(second)), "AB"[purity < 45]
         rows.append(",".join(map(str, (moment, feed, heat, level, temperature, draw, purity, grade))))
+    return rows
+
+
+def make_models(folder):
+    rows = history_lines()
     (data := folder / "training.csv").write_text("\n".join(rows) + "\n")
     (folder / "rows.csv").write_text("\n".join(rows[:61]) + "\n")
-    for name, options in METHODS.items():
-        model = folder / name
+    for name, words in TRAINED.items():
+        method, *options = words.split()
         source = folder / "rows.csv" if name == "auto.onnx" else data  # Its size grows with the rows.
-        edgectl("train", model.stem, source, "-o", model, "--no-report", *options.split())
+        edgectl("train", method, source, "-o", folder / name, "--no-report", *options)
+    edgectl("formula", "loss = 100 - purity + 0.1 * draw", "-o", formula := folder / "formula.onnx")
+    edgectl("chain", folder / "stepwise.onnx", formula, "-o", folder / "chain.onnx")
+    for model in models_in(folder):
         edgectl("predict", model, folder / "rows.csv", "-o", model.with_suffix(".csv"))
     data.unlink()
 
 
 def make_state(folder):
-    rack, plant = Rack(size=16), Plant()
-    rack.registers[10:] = [4000] * 6
+    rack, plant, twin = Rack(size=17), Plant(), Plant()
+    rack.registers[10:] = [4000] * 7
     text = Path(__file__).with_name("plant.toml").read_text().partition("\n")[2]
     (config := folder / "plant.toml").write_text(text.replace(":5020", f":{rack.port}"))
     daemon, answers = Daemon(config, folder / "state", clock=Unhurried()), {}
@@ -102,6 +123,7 @@ def make_state(folder):
     for cycle in range(CYCLES):
         readings = plant.step(rack.registers[10] / 100, rack.registers[11] / 100)
         rack.registers[:4] = [*(round(100 * value) for value in readings), 20_000 * (cycle > 55)]
+        rack.registers[4] = round(100 * twin.step(40, rack.registers[16] / 100)[1])
         if not cycle:
             daemon.start()
         daemon.cycle()
@@ -119,9 +141,21 @@ def make_state(folder):
     edgectl("export", "--held", config, "--state-dir", folder / "state", "-o", folder / "export.csv")
 
 
+def make_console_files(folder):
+    set_operator(folder / "operators", *OPERATOR)
+    with closing(History(folder / "console.sqlite", 10**8)) as history:
+        for row in range(TREND_ROWS):
+            history.add_row("stored-plant", row * TREND_EVERY_S, {"level": row, "spare": None})
+            history.write(everything=True)
+        alarm = {"kind": "alarm", "name": "draw_high", "state": "active", "message": "draw is above 5"}
+        history.add_event("stored-plant", EventPayload(time=60, run=1, seq=1, priority="high", **alarm))
+        history.add_command("stored-command")
+
+
 if __name__ == "__main__":
-    (target := Path(sys.argv[1])).mkdir(parents=True)
+    (target := Path(__file__).with_name(__version__) / "plant").mkdir(parents=True)
     make_models(target)
     make_state(target)
+    make_console_files(target)
     for leftover in (*target.glob("state/.*"), *target.glob("state/*lock*")):
         leftover.unlink()
