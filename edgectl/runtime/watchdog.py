@@ -5,6 +5,7 @@ watching is done by a compiled loop that needs no GIL, and its cure is `execv`: 
 `edgectl.runtime.rescue`, which ends the hung thread, frees the ports and writes the safe values.
 """
 
+import ctypes
 import faulthandler
 import os
 import signal
@@ -83,7 +84,8 @@ class Watchdog:
     @contextmanager
     def watching(self, name: str, state_dir: Path, wake_fd: int) -> Iterator[None]:
         """Watch the calling thread."""
-        trace_fd = os.memfd_create("traceback", 0)  # It stays open across `execv`.
+        # It stays open across `execv`. Portable Pythons, such as conda's, lack `os.memfd_create`.
+        trace_fd = ctypes.CDLL(None).memfd_create(b"traceback", 0)
         faulthandler.register(_TRACE_SIGNAL, trace_fd, all_threads=False)
         code = f"import sys; sys.path[:] = {list(map(str, sys.path))!a}; import edgectl.runtime.rescue as it"
         words = [sys.executable, "-c", f"{code}; it.main()", name, str(state_dir.absolute()), str(trace_fd)]
