@@ -41,7 +41,7 @@ def show(plant: Plant, config: Config, speed: float, duration_s: float, broker_u
             else:
                 _print(view, frames)
         facts = _daemon_facts(bench, monotonic() - started_s)
-        summary = f"\n{view.title}\n{_aligned(summary_of(plant) | facts)}"
+        summary = f"\n{view.title}\n{_aligned(_stopped_sequences(bench) | summary_of(plant) | facts)}"
         if plant.finished:
             bench.publish_last_row()
         status = bench.terminate()
@@ -94,6 +94,15 @@ def summary_of(plant: Plant) -> dict[str, str]:
         return dict(plant.summary())
     except PLANT_FAILURES as error:
         raise EdgectlError(f"the plant has failed: {failure_words(error)}") from None
+
+
+def _stopped_sequences(bench: DemoBench) -> dict[str, str]:
+    """The plant knows only its own physics, so it cannot say that its batch was held or aborted."""
+    return {
+        block.label or name: state
+        for name, block in bench.config.blocks.items()
+        if block.kind == "sequence" and (state := bench.panel.state(f"{name}.state")) in ("held", "aborted")
+    }
 
 
 def _daemon_facts(bench: DemoBench, wall_s: float) -> dict[str, str]:

@@ -13,6 +13,7 @@ import pytest
 
 from edgectl.config.mqtt import BrokerSettings
 from edgectl.errors import EdgectlError
+from edgectl.runtime.commands.client import request
 from hil.interactive.demo import summary_of
 from hil.levels.remote import MqttRemote
 from hil.plant import Plant
@@ -97,12 +98,18 @@ def test_a_mistake_in_a_plants_summary_is_located():
         summary_of(Broken())
 
 
-def test_on_a_plain_install_it_runs_and_names_the_extra(tmp_path):
-    plain = without(EXTRAS, tmp_path)
-    done = subprocess.run(["edgectl", "demo", "--duration", "2s"], env=plain, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert "'demo' extra" in done.stdout and "mosquitto_sub" not in done.stdout
-    assert "Sugar vacuum pan, simulated" in done.stdout and "of plant time in" in done.stdout
+def test_on_a_plain_install_it_names_the_extra_and_sums_up_an_aborted_strike(scratch, tmp_path):
+    with running("edgectl", "demo", stdout=subprocess.PIPE, env=without(EXTRAS, tmp_path)) as demo:
+        heading = read_until(demo, "pull_vacuum")
+        assert "'demo' extra" in heading and "mosquitto_sub" not in heading
+        (listener,) = scratch.rglob("control.sock")
+        assert request(listener.parent, {"verb": "set", "targets": {"strike.command": "abort"}})["ok"]
+        read_until(demo, "aborted")
+        demo.send_signal(signal.SIGINT)
+        closing = demo.stdout.read()
+        assert demo.wait() == 0
+    assert re.search(r"Sugar vacuum pan, simulated\n +Strike +aborted\n +In the pan ", closing)
+    assert "of plant time in" in closing
 
 
 @pytest.mark.parametrize(

@@ -153,7 +153,7 @@ class DrumDryer(Plant):
     def summary(self) -> dict[str, str]:
         scored = [batch for batch in self.batches if batch.body_s]
         if not scored:
-            return {"Still starting": f"walls at {self.truth['wall1']:.0f} and {self.truth['wall2']:.0f} °C"}
+            return {"Drum walls": f"{self.truth['wall1']:.0f} and {self.truth['wall2']:.0f} °C"}
         last = scored[-1]
         return {
             "Dried": f"{last.made_kg:,.0f} kg",

@@ -182,7 +182,7 @@ class LumberKiln(Plant):
     def summary(self) -> dict[str, str]:
         charge = self.charge
         if charge is None:
-            return {"Still drying": f"{self.truth['moisture']:.1f} % after {self._drying_s / 3600:.0f} h"}
+            return {"Moisture so far": f"{self.truth['moisture']:.1f} % after {self._drying_s / 3600:.0f} h"}
         shares = np.bincount(charge.grades, minlength=5)[1:] / BOARD_COUNT
         return {
             "Schedule": f"{charge.schedule}, {charge.hours:.0f} h, {charge.energy_kwh:.0f} kWh",

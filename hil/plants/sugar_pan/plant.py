@@ -134,7 +134,7 @@ class SugarPan(Plant):
     def summary(self) -> dict[str, str]:
         if not self.strikes:
             truth = self.truth
-            return {"Still boiling": f"{truth['volume']:.1f} m³ at {truth['brix']:.1f} Brix"}
+            return {"In the pan": f"{truth['volume']:.1f} m³ at {truth['brix']:.1f} Brix"}
         last = self.strikes[-1]
         return {
             "Strike time": f"{last.minutes:.0f} min",
