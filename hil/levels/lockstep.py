@@ -156,6 +156,7 @@ class WireBench(ServedBench):
             self._line.send(message)
             self.loop.run(monotonic() + ANSWER_WITHIN_S, lambda: answers)
         except (EOFError, ConnectionError):
+            self.loop.forget(self._line)  # Or waiting for its end would read the closed line again.
             raise EdgectlError(f"the daemon has stopped:\n{self.last_words()}") from None
         finally:
             self.loop.forget(self._line)

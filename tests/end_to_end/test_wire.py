@@ -67,3 +67,24 @@ def test_a_kill_ends_safe_and_a_quick_restart_resumes(elsewhere, daemon, plant):
     daemon.bench.daemon.kill()
     with pytest.raises(EdgectlError, match="the daemon has stopped"):
         daemon.step()
+
+
+LINGERING = """
+import os, sys, time
+from edgectl.blocks.setting import BLOCK
+
+if "stepped_daemon" in sys.argv[0]:
+    os.close(int(sys.argv[1]))
+    time.sleep(0.2)
+    print("its last words", flush=True)
+    os._exit(1)
+"""
+
+
+@pytest.mark.plant(TANK)
+def test_a_daemon_that_hangs_up_before_it_ends_is_quoted(plant, tmp_path):
+    (tmp_path / "lingering.py").write_text(LINGERING)
+    block = {"kind": f"{tmp_path}/lingering.py:BLOCK", "value": 1}
+    bench = WireBench(plant, load_config(plant.config_path(), {"blocks.lingering": block}))
+    with pytest.raises(EdgectlError, match="its last words"), bench:
+        pass
