@@ -27,7 +27,9 @@ EXTRAS = ["amqtt", "starlette", "uvicorn", "prometheus_client", *BEYOND_THE_DEMO
 def without(modules, folder):
     """An environment in which these are not installed."""
     (folder / "sitecustomize.py").write_text(f"import sys\nsys.modules.update(dict.fromkeys({modules}))")
-    return os.environ | {"PYTHONPATH": str(folder)}
+    return os.environ | {
+        "PYTHONPATH": os.pathsep.join([str(folder), *filter(None, [os.getenv("PYTHONPATH")])])
+    }
 
 
 def processes_using(folder):
@@ -102,8 +104,8 @@ def test_on_a_plain_install_it_names_the_extra_and_sums_up_an_aborted_strike(scr
     with running("edgectl", "demo", stdout=subprocess.PIPE, env=without(EXTRAS, tmp_path)) as demo:
         heading = read_until(demo, "pull_vacuum")
         assert "'demo' extra" in heading and "mosquitto_sub" not in heading
-        (listener,) = scratch.rglob("control.sock")
-        assert request(listener.parent, {"verb": "set", "targets": {"strike.command": "abort"}})["ok"]
+        (journal,) = scratch.rglob("journal.sqlite")
+        assert request(journal.parent, {"verb": "set", "targets": {"strike.command": "abort"}})["ok"]
         read_until(demo, "aborted")
         demo.send_signal(signal.SIGINT)
         closing = demo.stdout.read()
