@@ -376,12 +376,16 @@ def data_has_only_the_aliases_of_its_birth(life):
     operational-behavior-data-publish-dbirth-change principles-rbe-recommended"""
 )
 def data_has_every_change_and_nothing_else(life):
-    series = {}
+    series, begun = {}, set()
     for packet in life.sessions()[0]:
         assert metrics(packet.payload)
-        for metric in metrics(packet.payload):
-            if HISTORICAL not in metric:
-                series.setdefault(metric.get(ALIAS, metric.get(NAME)), []).append(metric)
+        for metric in (live := [one for one in metrics(packet.payload) if HISTORICAL not in one]):
+            earlier = series.setdefault(metric.get(ALIAS, metric.get(NAME)), [])
+            # If a cycle passes during the births, its row goes as history, and the first data is whole.
+            if packet.topic in begun or not earlier or value(earlier[-1]) != value(metric):
+                earlier.append(metric)
+        if live:
+            begun.add(packet.topic)
     values = {ones[0][NAME]: list(map(value, ones)) for ones in series.values()}
     assert (values[b"level"], values[b"wanted"]) == ([30, 31, None, 32], [60, 70])
     readings = ([(value(one), one.get(PROPERTIES)) for one in ones] for ones in series.values())
