@@ -20,6 +20,7 @@ from tests.console.tank import LEVEL, LOOP, MARKUP, VALVE, tank
 from tests.helpers import eventually
 from tests.telemetry.broker import Mosquitto
 
+pytestmark = pytest.mark.slow
 expect.set_options(timeout=40_000)
 # Each visible thing that is cut off, and each button that is too small for a finger.
 MISFITS = """[...document.querySelectorAll("body *")].filter((node) => node.offsetParent && (

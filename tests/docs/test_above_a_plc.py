@@ -141,6 +141,7 @@ def last_minutes(name):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.slow
 def test_the_tutorial_leads_from_shadow_to_auto_and_back_to_the_plc(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with ThreadPoolExecutor(2) as pool, ExitStack() as held:

@@ -58,6 +58,7 @@ def test_a_seed_repeats_a_run_exactly():
     assert first.events == again.events
 
 
+@pytest.mark.slow
 def test_the_python_tests_of_the_example_pass_outside_this_project(tmp_path):
     (tmp_path / "pytest.ini").touch()
     command = [sys.executable, "-m", "pytest", "-c", tmp_path / "pytest.ini", "-p", "no:cacheprovider"]

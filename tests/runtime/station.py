@@ -131,7 +131,10 @@ class Station:
 class ForkedStation(Station):
     """Its daemon is a real process too, but is forked from one that has already done the imports."""
 
-    def launch(self, hung_after_s=user_code.HUNG_AFTER_S):
+    def launch(self, hung_after_s=user_code.HUNG_AFTER_S, **options):
+        if options:  # Another environment or stream needs a start from the beginning.
+            super().launch(**options)
+            return
         self.log_path.touch()
         self.process = ForkedDaemon(self.path, self.log_path, hung_after_s)
 

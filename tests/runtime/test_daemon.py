@@ -5,7 +5,7 @@ import socket
 import stat
 import subprocess
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 
@@ -13,7 +13,13 @@ from edgectl.journal.reader import Reader
 from edgectl.runtime.commands.client import request
 from edgectl.runtime.state.checkpoints import read_checkpoints
 from tests.helpers import eventually, free_port
-from tests.runtime.station import LEVEL, REMOTE, SPARE, VALVE
+from tests.runtime.station import LEVEL, REMOTE, SPARE, VALVE, ForkedStation
+
+
+@pytest.fixture
+def station(tmp_path):
+    with closing(ForkedStation(tmp_path)) as made:
+        yield made
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])

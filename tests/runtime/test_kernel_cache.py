@@ -61,6 +61,7 @@ def test_every_kernel_has_that_cache():
     assert bare == [Path(jit.__file__)]
 
 
+@pytest.mark.slow
 def test_the_daemon_starts_with_an_emptied_cache(station, tmp_path):
     environment = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
     station.start(env=environment)

@@ -92,6 +92,7 @@ def test_10000_signals_pass_a_128_kb_broker_live_and_after_an_outage(station, pr
         eventually(lambda: not large.lost_in_json(rows, large.stored_by_the_example(stored)), within_s=30)
 
 
+@pytest.mark.slow
 def test_what_fits_goes_whole_and_what_fits_nowhere_is_alarmed(station, program, tmp_path):
     with (
         closing(Mosquitto(program("mosquitto"), tmp_path, "max_packet_size 6000\n")) as broker,
@@ -139,6 +140,7 @@ def test_what_fits_goes_whole_and_what_fits_nowhere_is_alarmed(station, program,
 
 
 @pytest.mark.parametrize("how", ["hangs up", "refuses"])
+@pytest.mark.slow
 def test_a_limit_that_is_not_announced_is_found(station, program, tmp_path, how):
     setting = "message_size_limit 100000\n" if how == "refuses" else ""
     with (
@@ -158,6 +160,7 @@ def test_a_limit_that_is_not_announced_is_found(station, program, tmp_path, how)
 
 
 @pytest.mark.parametrize("ends", ["as small packets are tried", "later"])
+@pytest.mark.slow
 def test_a_fault_that_is_no_limit_leaves_payloads_whole(station, tap, listener, ends):
     def faulty(packet):
         if packet.topic.endswith("/meta/2"):

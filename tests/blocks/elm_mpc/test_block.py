@@ -215,6 +215,7 @@ def test_learning_beats_a_frozen_model_after_the_valve_is_changed(mixer):
     assert errors["on"] < 0.9 * errors["frozen"]
 
 
+@pytest.mark.slow
 def test_48_quiet_hours_leave_it_as_good_as_the_frozen_model(mixer):
     errors = {}
     for learning, hours in (("on", 48), ("frozen", 1)):

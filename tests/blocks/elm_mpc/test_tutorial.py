@@ -29,6 +29,7 @@ def printed_by(line):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_the_tutorial_leads_from_pid_to_predictive_control(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     printed, configs = "", []

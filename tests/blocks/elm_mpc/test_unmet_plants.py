@@ -62,6 +62,7 @@ def test_a_strong_inverse_response_is_not_taken_for_a_wrong_sign(folder_of):
     assert response.min() < 0 < response[-1]
 
 
+@pytest.mark.slow
 def test_a_weak_cross_gain_is_not_taken_for_a_wrong_sign(folder_of):
     model = dynamics_model(read_model(folder_of("random_2008") / "model.npz"))
     assert model.pairs[1, 2, low_order.GAIN] < 0

@@ -64,6 +64,7 @@ def test_batches_follow_each_other_and_learning_carries_over():
     assert not [event for _, event in bench.events if event.name in ("trip", "mpc.fallback")]
 
 
+@pytest.mark.slow
 def test_training_on_a_few_batches_finds_the_drums_true_gains():
     gains = recipe.dynamics(recipe.excited_history(4), layers=(0,)).summary()["gains"]
     on_moisture = [row["gain"] for row in gains if row["output"] == "moisture"]

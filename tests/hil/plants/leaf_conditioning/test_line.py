@@ -34,6 +34,7 @@ def test_the_shipped_chain_asks_for_water_as_physics_would():
     assert water(room_humidity=70) < water() < water(room_temperature=30)
 
 
+@pytest.mark.slow
 def test_a_month_meets_the_targets():
     conventional, learned = (LeafCampaign().run(name, 41, {}).metrics for name in ("conventional", "learned"))
     assert learned["inlet_sd"] <= min(0.10, conventional["inlet_sd"] / 2)

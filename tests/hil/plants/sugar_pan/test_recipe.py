@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from edgectl.blocks.elm_mpc.reading import dynamics_model
 from edgectl.models.store import read_model
@@ -13,6 +14,7 @@ from models_onnx.sugar_pan import recipe, strikes
 SHIPPED = Path(recipe.__file__).parent
 
 
+@pytest.mark.slow
 def test_a_few_test_strikes_give_the_shipped_gains(tmp_path):
     names = (*recipe.OUTPUTS, *VALVES, *recipe.DISTURBANCES)
     history = exported(strikes.with_test_signals(SHIPPED, names, count=9, first=500))
@@ -27,6 +29,7 @@ def test_a_few_test_strikes_give_the_shipped_gains(tmp_path):
     assert np.allclose(fresh[:3], shipped[:3], rtol=0.35, atol=0)
 
 
+@pytest.mark.slow
 def test_the_filter_is_rebuilt_with_no_model_in_the_loop(tmp_path):
     recipe.build_filter(tmp_path)
     card = read_model(tmp_path / "filter.npz").card

@@ -105,6 +105,7 @@ def test_hot_water_is_used_when_the_feed_cannot_hold_the_brix_and_not_otherwise(
     assert run["plant.headroom"].min() > -0.02
 
 
+@pytest.mark.slow
 def test_both_automatic_strategies_beat_manual_boiling_in_the_campaign():
     words = ["hil", "campaign", "sugar_pan", "--runs", "3", "--seed", "1", "--workers", "1", "--json"]
     means = json.loads(CliRunner().invoke(main, words).stdout)["strategies"]
@@ -136,6 +137,7 @@ def test_every_knob_starts_inside_its_range():
 
 
 @pytest.mark.parametrize(("case", "most_iae"), [("fouled_new_valve", 5), ("sensor_faults", 25)])
+@pytest.mark.slow
 def test_the_learned_controller_copes_with(case, most_iae):
     metrics = PanCampaign(case).run("learned", 1, {}).metrics
     assert metrics["in_specification"]
