@@ -10,6 +10,7 @@ import pandas as pd
 
 from benchmarks.table import show
 from benchmarks.training import INPUTS, plant, write_file
+from edgectl.data.cell_parsing import kind_of
 from edgectl.learn import Table, read_table
 from edgectl.learn.method import Job
 from edgectl.learn.methods.elm import Elm, Hyperparameters
@@ -54,10 +55,14 @@ def batch_fit(rows: int, hidden: int = 256) -> list[object]:
 
 
 def reading(path: Path) -> list[object]:
-    theirs, own = (
-        min(cpu_s(read) for _ in range(3))
-        for read in (lambda: pd.read_csv(path, parse_dates=["time"]), lambda: read_table(path))
-    )
+    """The best of several turns each. No turn of ours may gain from the one before."""
+    turns = []
+    for _ in range(9):
+        kind_of.cache_clear()
+        turns.append(
+            (cpu_s(lambda: pd.read_csv(path, parse_dates=["time"])), cpu_s(lambda: read_table(path)))
+        )
+    theirs, own = np.min(turns, axis=0)
     return [path.stem, theirs, own, theirs / own]
 
 

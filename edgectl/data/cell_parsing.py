@@ -7,6 +7,8 @@ where the stated order does not fit, so other forms are parsed here.
 import re
 import unicodedata
 from datetime import date
+from enum import IntEnum
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -110,6 +112,21 @@ def is_status(text: str) -> bool:
     return bool(NOTHING.fullmatch(text) or STATUS.fullmatch(text))
 
 
+class CellKind(IntEnum):  # A plain Enum is slow to count.
+    EMPTY, NUMBER, STATUS, DATE, CLOCK, TEXT = range(6)
+
+
+@lru_cache(maxsize=4096)
+def kind_of(cell: str) -> CellKind:
+    if not cell:
+        return CellKind.EMPTY
+    if cell.removeprefix("-").replace(".", "", 1).isdecimal() or number_in(cell):
+        return CellKind.NUMBER
+    if is_date(cell):
+        return CellKind.DATE
+    return CellKind.CLOCK if is_clock(cell) else CellKind.STATUS if is_status(cell) else CellKind.TEXT
+
+
 class Stamps(NamedTuple):
     seconds: Floats  # NaN where a text is no time.
     zoned: np.ndarray  # True where the text named its zone, and `seconds` is UTC.
@@ -136,7 +153,8 @@ def iso_stamps(cells: np.ndarray) -> Stamps | None:
     if match is None:
         return None
     # numpy would also take a zone's offset, a date alone or "now", so all must be as long and end alike.
-    if np.ptp(np.strings.str_len(cells)) or np.ptp(np.strings.endswith(cells, b"Z").view(np.int8)):
+    last, beyond = cells[:, None].view(np.uint8)[:, match.end() - 1 : match.end() + 1].T
+    if beyond.any() or not last.all() or ((last == ord("Z")) != bool(match["zone"])).any():
         return None
     try:
         moments = cells.astype(f"S{match.start('zone')}").astype("M8[us]")

@@ -8,8 +8,7 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from edgectl.data.cell_parsing import DAY_S, parse_stamps, to_utc
-from edgectl.data.heading import CellKind
+from edgectl.data.cell_parsing import DAY_S, CellKind, parse_stamps, to_utc
 from edgectl.data.options import ReadOptions
 from edgectl.data.sheet import Cells, Sheet
 from edgectl.data.table import Column, Floats, Indices, Mask, Table

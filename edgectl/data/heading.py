@@ -3,10 +3,8 @@
 import re
 from collections import Counter
 from dataclasses import dataclass
-from enum import Enum
-from functools import lru_cache
 
-from edgectl.data.cell_parsing import is_clock, is_date, is_status, number_in, plain
+from edgectl.data.cell_parsing import CellKind, kind_of, plain
 from edgectl.data.source import Row
 from edgectl.data.table import UNIT_IN_NAME
 from edgectl.errors import InputError
@@ -18,24 +16,7 @@ UNIT = re.compile(
     r"t|h|min|sec|rpm|ppm|psi[ag]?|ph|bx|brix|nm3?|mmhg|gpm|pct|utc|[yd]{2,4}[-.]mm.*|hh:mm.*|度|吨|米|秒"
 )
 ROWS_TO_BE_SURE = 3
-
-
-class CellKind(Enum):
-    EMPTY, NUMBER, STATUS, DATE, CLOCK, TEXT = range(6)
-
-
 NO_VALUE = (CellKind.TEXT, CellKind.EMPTY)
-
-
-@lru_cache(maxsize=4096)
-def kind_of(cell: str) -> CellKind:
-    if not cell:
-        return CellKind.EMPTY
-    if cell.removeprefix("-").replace(".", "", 1).isdecimal() or number_in(cell):
-        return CellKind.NUMBER
-    if is_date(cell):
-        return CellKind.DATE
-    return CellKind.CLOCK if is_clock(cell) else CellKind.STATUS if is_status(cell) else CellKind.TEXT
 
 
 @dataclass
@@ -54,12 +35,13 @@ class RowProfile:
     def __init__(self, rows: list[Row], spaced: bool) -> None:
         late = [row for row in rows if any(row)][-max(10, min(60, 3000 // max(map(len, rows)))) :]
         weights: Counter[int] = Counter()
-        for row in late:
-            weights[len(row)] += 1 + 4 * sum(kind_of(cell) not in NO_VALUE for cell in row)
+        kinds = [list(map(kind_of, row)) for row in late]
+        for row in kinds:
+            weights[len(row)] += 1 + 4 * (len(row) - sum(map(row.count, NO_VALUE)))
         self.width = weights.most_common(1)[0][0]
         self.spaced = spaced
-        columns = zip(*(row for row in late if len(row) == self.width), strict=True)
-        self.kinds = [_usual_kind(cells) for cells in columns]
+        columns = zip(*(row for row in kinds if len(row) == self.width), strict=True)
+        self.kinds = list(map(_usual_kind, columns))
         self.valued = [index for index, kind in enumerate(self.kinds) if kind not in NO_VALUE]
         self.clock = next((p for p in self.valued if self.kinds[p] in (CellKind.DATE, CellKind.CLOCK)), None)
 
@@ -89,11 +71,11 @@ class RowProfile:
         return words > 0, merit, -_is_units(row), fits
 
 
-def _usual_kind(cells: tuple[str, ...]) -> CellKind:
-    counts = Counter(map(kind_of, cells))
+def _usual_kind(kinds: tuple[CellKind, ...]) -> CellKind:
+    counts = {kind: kinds.count(kind) for kind in (CellKind.DATE, CellKind.CLOCK, CellKind.NUMBER)}
     # Words in the first three rows may be the heading, so they do not count.
-    counts[CellKind.TEXT] -= sum(kind_of(cell) is CellKind.TEXT for cell in cells[:3])
-    found = max((CellKind.DATE, CellKind.CLOCK, CellKind.NUMBER, CellKind.TEXT), key=counts.__getitem__)
+    counts[CellKind.TEXT] = kinds[3:].count(CellKind.TEXT)
+    found = max(counts, key=counts.__getitem__)
     return found if counts[found] else CellKind.EMPTY
 
 
@@ -133,12 +115,12 @@ def _first_data_row(rows: list[Row], profile: RowProfile) -> int:
                 break
         elif profile.is_header(row) and any(map(profile.is_data, rows[index : index + 12])):
             found.clear()
-    headers = [index for index, row in enumerate(rows) if profile.is_header(row)]
     if not found:
         return 1 + next(index for index, row in enumerate(rows) if len(row) == profile.width and any(row))
     first = found[0]
     # A first row with a stray word or no time in it is still data.
-    while headers and headers[0] < first - 1 and _is_flawed_data(rows[first - 1], profile):
+    header = next((index for index, row in enumerate(rows) if profile.is_header(row)), len(rows))
+    while header < first - 1 and _is_flawed_data(rows[first - 1], profile):
         first -= 1
     return first
 

@@ -314,10 +314,13 @@ def tidied(table: Table) -> Table:
     times = table.times_s
     if times is None or len(table.columns) < 2 or len(table) < 10 or (np.diff(times) < 0).any():
         return table
-    known = [np.isfinite(each.values) for each in table.columns.values() if each.name != table.batch_column]
+    tags = [each.values for each in table.columns.values() if each.name != table.batch_column]
+    if any(np.isfinite(values).all() for values in tags):
+        return table
+    known = list(map(np.isfinite, tags))
     fullest = max(known, key=np.count_nonzero)
     scans = times[fullest]
-    if fullest.all() or (period_s := usual_period_s(scans)) is None:
+    if (period_s := usual_period_s(scans)) is None:
         return table
     others = times[np.logical_or.reduce(known) & ~fullest]
     after = np.clip(np.searchsorted(scans, others), 1, len(scans) - 1)

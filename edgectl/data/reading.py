@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
+from edgectl.data.cell_parsing import CellKind
 from edgectl.data.clock import find_clock
-from edgectl.data.heading import CellKind
 from edgectl.data.joining import joined, names_batches
 from edgectl.data.options import ReadOptions
-from edgectl.data.sheet import Cells, Sheet, read_sheet
+from edgectl.data.sheet import Cells, Sheet, filled_rows, read_sheet
 from edgectl.data.source import open_sources
 from edgectl.data.table import Column, Mask, Progress, Table, matching_names
 from edgectl.data.tag_rows import by_tag, tag_and_values
@@ -96,7 +96,7 @@ def _side_by_side(sheet: Sheet, options: ReadOptions) -> list[Sheet]:
     parts = []
     for start in starts:
         part = columns[start : start + step]
-        filled = np.logical_or.reduce([cells.filled for cells in part])
+        filled = filled_rows(part)
         parts.append(replace(sheet, columns={cells.name: cells.take(filled) for cells in part}))
     return parts
 

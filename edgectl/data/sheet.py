@@ -15,8 +15,15 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from edgectl.data.cell_parsing import ISO_START, STAMP_BYTES, ambiguous_number, iso_stamps, number_in
-from edgectl.data.heading import CellKind, Heading, find_heading
+from edgectl.data.cell_parsing import (
+    ISO_START,
+    STAMP_BYTES,
+    CellKind,
+    ambiguous_number,
+    iso_stamps,
+    number_in,
+)
+from edgectl.data.heading import Heading, find_heading
 from edgectl.data.options import ReadOptions
 from edgectl.data.source import Row, SourceText
 from edgectl.data.table import Floats, Indices, Mask, find_name
@@ -34,6 +41,7 @@ SUMMARY = re.compile(
     r"[合总小]计|平均值?|最[大小]值)[:：]?|```|//END|\(\d+ rows?( affected)?\)"
 )
 FOOTER_ROWS = 8
+NAMELESS = re.compile(r"column\d+")
 
 Part = tuple[Floats, Indices, np.ndarray]  # Some of a column: its numbers, its rows with texts, and those.
 
@@ -114,9 +122,10 @@ def read_sheet(source: SourceText, options: ReadOptions, progress: Callable[[flo
         parts: list[list[Part]] = [[] for _ in heading.names]
         for chunk, done in _chunks(source, skipped_lines, width, dtypes, mark):
             progress(done)
-            _check_width(chunk, source, skipped_lines, len(parts))
+            fields = [np.asarray(field.values) for _, field in chunk.items()]
+            _check_width(fields, chunk.index.start, source, skipped_lines, len(parts))
             for index, column in enumerate(parts):
-                column.append(_part(chunk[index], None if index in dtypes else mark))
+                column.append(_part(fields[index], chunk.index.start, None if index in dtypes else mark))
         return list(map(_cells, heading.names, heading.units, heading.kinds, parts))
 
     columns = columns_with("." if source.from_workbook else mark or ".")
@@ -198,31 +207,36 @@ def _too_many_fields(where: str, width: int) -> InputError:
     )
 
 
-def _check_width(chunk: pd.DataFrame, source: SourceText, skipped_lines: int, named: int) -> None:
-    for index in range(named, chunk.shape[1]):
-        if rows := [row for row, cell in chunk[index].dropna().items() if str(cell).strip()]:
+def _check_width(
+    fields: list[np.ndarray], first_row: int, source: SourceText, skipped_lines: int, named: int
+) -> None:
+    for cells in fields[named:]:
+        if rows := [first_row + row for row in np.flatnonzero(pd.notna(cells)) if str(cells[row]).strip()]:
             lines = islice(enumerate(io.BytesIO(source.content), 1), skipped_lines, None)
             numbers = (number for number, line in lines if named == 1 or line.strip(b" \n"))
             raise _too_many_fields(f"line {next(islice(numbers, rows[0], None), 1)}", named)
 
 
-def _part(chunk: pd.Series, mark: str | None) -> Part:
+def _part(cells: np.ndarray, first_row: int, mark: str | None) -> Part:
     """With no `mark`, every cell stays text."""
-    if chunk.dtype.kind in "fiub":
-        return chunk.to_numpy(float), np.zeros(0, np.intp), np.zeros(0, object)
-    cells = plain = chunk.to_numpy()
+    if cells.dtype.kind in "fiub":
+        return np.asarray(cells, float), np.zeros(0, np.intp), np.zeros(0, object)
+    plain = cells
     if mark == ",":
         plain = np.array([str(cell).replace(".", "?").replace(",", ".") for cell in cells], object)
     numbers = pd.to_numeric(plain, errors="coerce").astype(float) if mark else np.full(len(cells), np.nan)
     if cells.dtype.kind == "S":
-        return numbers, np.arange(chunk.index.start, chunk.index.stop), cells
+        return numbers, np.arange(first_row, first_row + len(cells)), cells
     rows = np.flatnonzero(np.isnan(numbers) & pd.notna(cells))
-    return numbers, rows + chunk.index.start, cells[rows]
+    return numbers, rows + first_row, cells[rows]
 
 
 def _cells(name: str, unit: str, kind: CellKind, parts: list[Part]) -> Cells:
-    numbers, rows, written = map(np.concatenate, zip(*parts, strict=True))
+    numbers, rows, written = map(np.concatenate, zip(*parts, strict=True)) if parts[1:] else parts[0]
+    numbers.flags.writeable = True  # pandas lends its columns as read-only, but nothing else has this one.
     parts.clear()
+    if not len(written):
+        return Cells(name, unit, kind, numbers, None, [])
     if written.dtype.kind == "S":
         if stamps := iso_stamps(written):
             return Cells(name, unit, kind, stamps.seconds, None, [], bool(stamps.zoned[0]))
@@ -243,8 +257,8 @@ def data_rows_only(
     columns: list[Cells], heading: Heading, source: SourceText
 ) -> tuple[list[Cells], Mask, list[str]]:
     """The columns with only their data, `Sheet.empty_rows`, and notes. Nameless empty columns go too."""
-    filled = np.logical_or.reduce([cells.filled for cells in columns])
-    columns = [cells for cells in columns if not re.fullmatch(r"column\d+", cells.name) or cells.filled.any()]
+    filled = filled_rows(columns)
+    columns = [cells for cells in columns if not NAMELESS.fullmatch(cells.name) or cells.filled.any()]
     again = _header_again(columns, set(heading.header), len(filled))
     keep, notes = filled & ~again, []
     last_rows = np.flatnonzero(filled)[-FOOTER_ROWS:]
@@ -252,7 +266,8 @@ def data_rows_only(
         notes.append(f"Skipped {counted(empty, 'empty row')}.")
     if again.any():
         notes.append(f"Skipped the header again in {counted(again.sum(), 'row')}.")
-    if footer := {row: text for row in last_rows for cells in columns if (text := _summary_word(cells, row))}:
+    worded = [cells for cells in columns if cells.texts]
+    if footer := {row: text for row in last_rows for cells in worded if (text := _summary_word(cells, row))}:
         notes.append(f"Skipped the rows below the data: {', '.join(footer.values())}.")
         keep[list(footer)] = False
     if filled[-1:].any() and keep[-1] and _ends_mid_row(source, len(heading.names)):
@@ -261,6 +276,15 @@ def data_rows_only(
     if not keep.any():
         raise InputError("it has a header but no rows of data")
     return columns if keep.all() else [cells.take(keep) for cells in columns], ~keep[keep | ~filled], notes
+
+
+def filled_rows(columns: list[Cells]) -> Mask:
+    filled = columns[0].filled
+    for cells in columns[1:]:
+        if filled.all():
+            break
+        filled |= cells.filled
+    return filled
 
 
 def _header_again(columns: list[Cells], header: set[str], count: int) -> Mask:

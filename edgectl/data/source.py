@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from edgectl.csv_text import WORKBOOK_MAGIC, csv_lines, detect_encoding, find_separator
-from edgectl.data.cell_parsing import is_clock, is_date, number_in
+from edgectl.data.cell_parsing import CellKind, kind_of, number_in
 from edgectl.data.options import ReadOptions
 from edgectl.errors import InputError
 
@@ -111,7 +111,7 @@ def _separator(content: bytes) -> str:
 
 
 def _is_value(cell: str) -> bool:
-    return bool(number_in(cell) or is_date(cell) or is_clock(cell))
+    return kind_of(cell) in (CellKind.NUMBER, CellKind.DATE, CellKind.CLOCK)
 
 
 def _sheets(content: bytes, wanted: tuple[str, ...]) -> list[SourceText]:

@@ -7,8 +7,8 @@ from functools import reduce
 import numpy as np
 import pandas as pd
 
+from edgectl.data.cell_parsing import CellKind
 from edgectl.data.clock import TIME_NAME, find_clock
-from edgectl.data.heading import CellKind
 from edgectl.data.joining import names_batches
 from edgectl.data.options import ReadOptions
 from edgectl.data.sheet import Cells, Sheet

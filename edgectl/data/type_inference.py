@@ -42,12 +42,16 @@ class TypeInference:
     def column(self, cells: Cells) -> Column:
         if cells.name.casefold() in map(str.casefold, self.options.categories):
             return self._labels(cells)
+        if not cells.texts:
+            return Column(
+                cells.name, self._without_sentinels(cells.name, cells.numbers, Counter()), cells.unit
+            )
         parsed, counts = _numbers_in(cells), cells.text_counts()
         meanings = np.array(self._meanings(cells.texts, parsed))
         suffixes = [number.unit if number else "" for number in parsed]
         factors, unit = _factors(cells, suffixes, meanings, {"": 1.0, **self.options.suffixes})
         meanings *= [factors.get(suffix, np.nan) for suffix in suffixes]
-        values = np.fmax(cells.numbers, cells.by_row(meanings)) if cells.texts else cells.numbers
+        values = np.fmax(cells.numbers, cells.by_row(meanings))
         unread = Counter({cells.texts[index]: counts[index] for index in np.flatnonzero(np.isnan(meanings))})
         words = {text: unread[text] for text in unread.keys() - self.options.missing if not is_status(text)}
         if words and _are_labels(values, words):
