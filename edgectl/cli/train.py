@@ -1,5 +1,6 @@
 """`edgectl train METHOD`. A method's command is made from its settings, and only when it is asked for."""
 
+import gc
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -38,8 +39,14 @@ class Methods(click.Group):
             formatter.write_dl([(name, text) for name, (_, text) in METHODS.items()])
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
-        with needs_extra("train"):
-            return _command_for(find_method(cmd_name))
+        # Loading the libraries makes little garbage but many collections, and once frozen they cost no more.
+        gc.disable()
+        try:
+            with needs_extra("train"):
+                return _command_for(find_method(cmd_name))
+        finally:
+            gc.freeze()
+            gc.enable()
 
 
 @click.group("train", cls=Methods, subcommand_metavar="METHOD DATA... -o MODEL")

@@ -3,9 +3,9 @@
 Each gives a model of the scaled target, and its predictions of blocks of time that it was not fitted on.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple, Self
 
@@ -39,9 +39,9 @@ MOST_VIEW_FEATURES_PER_INPUT = 24
 MOST_KEPT = 100
 
 ELM_UNITS, ELM_SPREADS = 200, (0.4, 1.0)
-PERCEPTRON_UNITS = 20
+PERCEPTRON_UNITS, PERCEPTRON_TOLERANCE = 20, 3e-5
 MOST_PERCEPTRON_ROWS = 4000
-# The steps of the optimiser at each weight decay, from the strongest.
+# The most steps of the optimiser at each weight decay, from the strongest.
 DECAY_STEPS = {3e-2: 40, 1e-2: 40, 3e-3: 40, 1e-3: 80, 3e-4: 80, 1e-4: 80, 1e-5: 80, 1e-6: 80}
 
 TREE_SETTINGS = {
@@ -251,7 +251,7 @@ def _committees(training: TrainingSet, view: FeatureView) -> Iterator[Candidate]
     rng = np.random.default_rng(training.seed)
     matrices = [view.matrix(fit) for fit in range(len(training.blocks))]
     rows = [training.outside(block, MOST_PERCEPTRON_ROWS) for block in training.blocks]
-    perceptron = Perceptron(matrices[0].shape[1], PERCEPTRON_UNITS, 1)
+    perceptron = Perceptron(matrices[0].shape[1], PERCEPTRON_UNITS, 1, tolerance=PERCEPTRON_TOLERANCE)
     starts = [perceptron.start(z[own], rng) for z, own in zip(matrices, rows, strict=True)]
     points = starts
     for decay, steps in DECAY_STEPS.items():
@@ -264,8 +264,7 @@ def _committees(training: TrainingSet, view: FeatureView) -> Iterator[Candidate]
             for point, z, block in zip(points, matrices, training.blocks, strict=True)
         ]
         yield Candidate("mlp", _committee(perceptron, points, view), np.concatenate(held_out))
-        # Decay drives most weights to zero, where their gradient is zero too, so they are moved off it.
-        points = [point + 0.3 * start for point, start in zip(points, starts, strict=True)]
+        points = list(map(perceptron.revived, points, starts))
 
 
 def _committee(perceptron: Perceptron, points: list[Floats], view: FeatureView) -> Network:
@@ -278,7 +277,7 @@ def _committee(perceptron: Perceptron, points: list[Floats], view: FeatureView) 
 @dataclass(frozen=True)
 class Trees:
     layer: Layer  # From the design matrix to what the trees split on, with no activation.
-    booster: xgboost.Booster
+    booster: Callable[[], xgboost.Booster]  # Grown at the first call, which trees with no share never get.
     factor: float = 1.0
 
     def times(self, share: float) -> Self:
@@ -286,14 +285,14 @@ class Trees:
 
     def predict(self, matrix: Floats) -> Floats:
         z = (matrix @ self.layer.weights + self.layer.bias).astype(np.float32)
-        return self.factor * self.booster.inplace_predict(z).astype(float)[:, None]
+        return self.factor * self.booster().inplace_predict(z).astype(float)[:, None]
 
     def build(self, graph: Graph, matrix: str) -> str:
         z = graph.op("Cast", graph.affine(matrix, *self.layer), to=TensorProto.FLOAT)
         return graph.to_numbers(graph.op("TreeEnsembleRegressor", z, domain=ML_DOMAIN, **self._attributes()))
 
     def _attributes(self) -> dict[str, Any]:
-        trees = orjson.loads(self.booster.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]
+        trees = orjson.loads(self.booster().save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]
         left, right, features, values = (
             np.concatenate([tree[key] for tree in trees])
             for key in ("left_children", "right_children", "split_indices", "split_conditions")
@@ -334,7 +333,9 @@ def fit_coarse_trees(training: TrainingSet, view: FeatureView) -> Candidate:
 def _boost(name: str, training: TrainingSet, view: FeatureView, settings: dict[str, Any]) -> Candidate:
     settings = {**settings, "seed": training.seed}
     rounds, held_out = _best_rounds(training, view, settings)
-    booster = xgboost.train(settings, xgboost.DMatrix(view.matrix(-1), training.y, nthread=1), rounds)
+    booster = cache(
+        lambda: xgboost.train(settings, xgboost.DMatrix(view.matrix(-1), training.y, nthread=1), rounds)
+    )
     weights, bias = view.layer(-1)
     return Candidate(name, Trees(Layer(weights, bias + THRESHOLD_MARGIN), booster), held_out)
 

@@ -9,6 +9,10 @@ from edgectl.data.table import Floats
 from edgectl.learn.numerics.layers import Layer, random_layer
 from edgectl.learn.numerics.samples import chunks
 
+PIECE_ROWS = 4096  # So many stay in the processor's cache.
+# A unit is dead below this share of the largest output weight. It gets back a share of its first weights.
+DEAD_SHARE, REVIVAL_SHARE = 0.02, 0.3
+
 
 @dataclass(frozen=True)
 class Perceptron:
@@ -18,6 +22,7 @@ class Perceptron:
     hidden: int
     outputs: int
     relu: bool = False
+    tolerance: float = 1e-6  # Training ends at a step whose relative gain is less.
 
     def start(self, z: Floats, rng: np.random.Generator) -> Floats:
         """Parameters to begin from."""
@@ -46,22 +51,35 @@ class Perceptron:
         variances, axes = np.linalg.eigh(z.T @ z / len(z))
         spreads = np.sqrt(np.maximum(variances, 0) + 10 * decay + 1e-4)
         # Single precision halves the time, and its noise is far below any plant's.
-        z32, y32 = (z @ (axes / spreads)).astype(np.float32), y.astype(np.float32)
+        whitened = np.column_stack([z @ (axes / spreads), np.ones(len(z))])
+        pieces = [
+            (whitened[part].T.astype(np.float32, "C"), y[part].T.astype(np.float32, "C"))
+            for part in chunks(len(z), PIECE_ROWS)
+        ]
         decays = np.full(len(parameters), decay)
         layer, last = self.parts(decays)
         layer.bias[:] = last[-1] = 0
         layer.weights[:] /= spreads[:, None] ** 2
 
         def loss(point: Floats) -> tuple[float, Floats]:
-            squares, slope = self._squares(point.astype(np.float32), z32, y32)
+            squares, slope = self._squares(point.astype(np.float32), pieces)
             total = squares / len(z) + point @ (decays * point) + 1e-12
             # The logarithm makes the stopping rule relative, however small the error gets.
             return float(np.log(total)), 2 * (slope / len(z) + decays * point) / total
 
-        options = {"maxiter": iterations, "maxfun": 2 * iterations, "ftol": 1e-6, "maxcor": 8}
+        options = {"maxiter": iterations, "maxfun": 2 * iterations, "ftol": self.tolerance, "maxcor": 8}
         start = self._turned(parameters, (axes * spreads).T)
-        found = minimize(loss, start, jac=True, method="L-BFGS-B", options=options).x
+        with np.errstate(over="ignore"):  # An exponential of infinity is a saturated unit.
+            found = minimize(loss, start, jac=True, method="L-BFGS-B", options=options).x
         return self._turned(found, axes / spreads)
+
+    def revived(self, parameters: Floats, start: Floats) -> Floats:
+        """Decay drives spare units to zero, where their gradient is zero too, so they are moved off it."""
+        strengths = np.abs(self.parts(parameters)[1][:-1]).max(axis=1)
+        alive, step = strengths > DEAD_SHARE * strengths.max(), REVIVAL_SHARE * start
+        layer, last = self.parts(step)
+        layer.weights[:, alive] = layer.bias[alive] = last[:-1][alive] = last[-1] = 0
+        return parameters + step
 
     def _turned(self, parameters: Floats, matrix: Floats) -> Floats:
         turned = parameters.copy()
@@ -69,20 +87,37 @@ class Perceptron:
         weights[:] = matrix @ weights
         return turned
 
-    def _squares(self, parameters: np.ndarray, z: np.ndarray, y: np.ndarray) -> tuple[float, Floats]:
-        """The sum of squared errors, and half its gradient."""
-        layer, last = self.parts(parameters)
-        squares, slope = 0.0, np.zeros(len(parameters))
-        (weights_slope, bias_slope), last_slope = self.parts(slope)
-        for part in chunks(len(z), 2048):
-            rows = z[part]
-            units = self.units(layer, rows)
-            errors = units @ last[:-1] + last[-1] - y[part]
+    def _squares(self, parameters: Floats, pieces: list[tuple[Floats, Floats]]) -> tuple[float, Floats]:
+        """The sum of squared errors, and half its gradient. Nearly all of training's time is spent here.
+
+        A piece is [features and 1, rows] and [targets, rows], since numpy is quick only along a long axis.
+        A tanh unit is worked out as 2 sigmoid(2a) - 1, since numpy's exp takes half the time of its tanh.
+        """
+        cut = (self.inputs + 1) * self.hidden
+        first, last = parameters[:cut].reshape(-1, self.hidden), self.parts(parameters)[1]
+        inner, outer, offset = (1, 1, 0) if self.relu else (2, 2, -1)
+        into, out_of = inner * first.T, outer * last[:-1]
+        bias = (last[-1] + offset * last[:-1].sum(axis=0))[:, None]
+        squares, by_first, by_unit, by_bias = 0.0, 0.0, 0.0, 0.0
+        for z, y in pieces:
+            units = np.maximum(into @ z, 0) if self.relu else _sigmoid_of_minus(-into @ z)
+            errors = out_of.T @ units + bias - y
             squares += float(np.vdot(errors, errors))
-            last_slope[:-1] += units.T @ errors
-            last_slope[-1] += errors.sum(axis=0)
-            back = np.dot(errors, last[:-1].T)
-            back *= (units > 0) if self.relu else 1 - units * units
-            weights_slope += rows.T @ back
-            bias_slope += np.ones(len(rows), back.dtype) @ back
-        return squares, slope
+            by_unit += units @ errors.T
+            by_bias += errors.sum(axis=1)
+            back = out_of * errors if self.outputs == 1 else out_of @ errors
+            if self.relu:
+                back *= units > 0
+            else:
+                back *= units
+                back *= np.subtract(1, units, out=units)
+            by_first += back @ z.T
+        slopes = inner * by_first.T, outer * by_unit + offset * by_bias, by_bias
+        return squares, np.concatenate(slopes, axis=None, dtype=float)
+
+
+def _sigmoid_of_minus(values: Floats) -> Floats:
+    """In place."""
+    np.exp(values, out=values)
+    values += 1
+    return np.divide(1, values, out=values)
