@@ -71,6 +71,10 @@ class FitResult:
         """Plain lines for the terminal, such as a formula."""
         return []
 
+    def report_lines(self) -> list[str]:
+        """The lines for the report, without what `report` shows in full."""
+        return self.lines()
+
     def warnings(self) -> list[str]:
         """What the user must not overlook. It stands out in the terminal and in the report."""
         return []

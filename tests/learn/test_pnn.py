@@ -31,7 +31,7 @@ def test_it_nears_the_best_possible_accuracy_and_ignores_noise(history, tmp_path
     assert np.mean(predicted["grade"] == later["grade"]) > norm.cdf(1) - 0.015
     assert np.abs(predicted["p_等外"] - 1 / (1 + np.exp(2 - 2 * later["warp"]))).mean() < 0.05
     assert found["spreads"]["density"] > 2 * found["spreads"]["warp"]
-    assert "Priors and losses" in (tmp_path / "m.html").read_text()
+    assert "misclassification costs" in (tmp_path / "m.html").read_text()
 
 
 def test_probabilities_are_priors_times_parzen_densities(tmp_path):

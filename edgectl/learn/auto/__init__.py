@@ -26,6 +26,7 @@ from edgectl.learn.numerics.ridge import GramBlocks
 from edgectl.learn.numerics.samples import Samples, WindowLayout, design, evenly, make_samples, window_rows
 from edgectl.learn.pipeline.preparation import Preparation
 from edgectl.models.card import RANGE_MARGIN
+from edgectl.wording import counted
 
 if TYPE_CHECKING:
     from edgectl.report.page import Page
@@ -49,6 +50,16 @@ FEWEST_ROWS_FOR_LAGS = 20
 ERROR_RATIO_FOR_LAGS, NEAR_BEST = 0.9, 1.03
 # On a few lab results, some number of lags saves a tenth by luck. There they must save half.
 FEW_ROWS, ERROR_RATIO_ON_FEW_ROWS = 50, 0.5
+
+# For the names that the card and `--json` give.
+CANDIDATE_TITLES = {
+    "ridge": "ridge regression",
+    "elm": "extreme learning machine",
+    "mlp": "multilayer perceptrons",
+    "trees": "boosted trees",
+    "coarse trees": "boosted trees with large leaves",
+    "trend": "linear trend",
+}
 
 
 class Auto(PredictorMethod):
@@ -108,7 +119,7 @@ def _candidates(training: TrainingSet, fitters: dict[str, Fitter], job: Job) -> 
     if fitters:
         view = make_view(training, linear)
         for done, (what, fit) in enumerate(fitters.items(), 1):
-            job.progress(f"Trying {what}", done / (len(fitters) + 2))
+            job.progress(f"Trying {CANDIDATE_TITLES[what]}", done / (len(fitters) + 2))
             candidates.append(fit(training, view))
     return candidates
 
@@ -182,21 +193,27 @@ class AutoFit(NetworkFit):
 
     def lines(self) -> list[str]:
         used = sorted((each for each in self.candidates if each["share"]), key=lambda each: -each["share"])
-        blend = ", ".join(f"{each['share']:.0%} {each['name']}" for each in used)
+        blend = ", ".join(f"{each['share']:.0%} {CANDIDATE_TITLES[each['name']]}" for each in used)
         drift = (
             f"The errors drift over time, so its bias is updated by {self.level:+.3g} from the latest rows."
         )
-        return [f"The model is {blend}, with {self.layout.lags} lags.", *[drift] * bool(self.level)]
+        return [
+            f"The model is {blend}, with {counted(self.layout.lags, 'lag')}.",
+            *[drift] * bool(self.level),
+        ]
 
     def report(self, page: "Page") -> None:
         page.table(
-            ["Candidate", "RMSE on held-out blocks", "Share of the blend, %"],
-            ([each["name"], each["validation_rmse"], round(100 * each["share"])] for each in self.candidates),
+            ["Kind of model", "Cross-validated RMSE", "Weight, %"],
+            (
+                [CANDIDATE_TITLES[each["name"]], each["validation_rmse"], round(100 * each["share"])]
+                for each in self.candidates
+            ),
         )
         page.note(
-            "The fitting rows are cut into five blocks of time. Each is predicted by a fit to the others. "
-            "Where the inputs move on over time, a share goes to the trend, a plain linear fit: the more, "
-            "the worse a blend of the first three blocks predicts the last two."
+            "The prediction is a weighted mean of these models. Cross-validation cuts the training rows "
+            "into five blocks of time, and predicts each block from the other four. If the inputs drift out "
+            "of their earlier range, some weight goes to a linear trend, which extrapolates better."
         )
 
 

@@ -239,7 +239,10 @@ class ElmFit(NetworkFit):
 
     def lines(self) -> list[str]:
         sizes = "-".join(map(str, [self.machine.features.count, *self.sizes, len(self.targets)]))
-        return [f"A {sizes} ELM with a linear path; penalty {self.shape.penalty:.2g}."]
+        return [
+            f"An extreme learning machine with layers of {sizes} units, plus a linear term.",
+            f"Its regularisation (ridge penalty) is {self.shape.penalty:.2g}.",
+        ]
 
     def arrays(self) -> Arrays:
         if self.covariance is None:

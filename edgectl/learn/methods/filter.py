@@ -154,12 +154,12 @@ class FilterFit(SeriesFit):
         details = self.card.details
         wording = {
             "false_rejection": "Good readings replaced: {:.2%}",
-            "spike_error_ratio": "Error left of added spikes: {:.0%}",
-            "pulsation_error_ratio": "Error left of added pulsation: {:.0%}",
-            "longest_hidden_samples": "Longest that an added step was hidden: {:.0f} samples",
+            "spike_error_ratio": "Share of a simulated spike that passes: {:.0%}",
+            "pulsation_error_ratio": "Share of a simulated pulsation that passes: {:.0%}",
+            "longest_hidden_samples": "Longest delay of a simulated step: {:.0f} samples",
         }
         lines = [text.format(details[key]) for key, text in wording.items() if key in details]
-        return ["On the later rows, with a fit to the earlier ones:", *lines] if lines else []
+        return ["Tested on the later rows, after training on the earlier ones:", *lines] if lines else []
 
     def warnings(self) -> list[str]:
         names = self.card.input_names

@@ -128,16 +128,16 @@ class MlpFit(NetworkFit):
             for entry in self.ranking[:5]
         )
         return [
-            f"A {'-'.join(map(str, self.sizes))} {self.network.activation.lower()} network; weight decay "
-            f"{self.decay:g}.",
-            f"Strongest inputs, by XGBoost gain: {', '.join(strongest)}.",
+            f"A {self.network.activation.lower()} network with layers of {'-'.join(map(str, self.sizes))} "
+            f"units. Its regularisation (weight decay) is {self.decay:g}.",
+            f"Strongest inputs, by XGBoost importance: {', '.join(strongest)}.",
         ]
 
     def report(self, page: "Page") -> None:
         used = {variable.name for variable in self.layout.inputs}
         page.section("Input rankings")
         page.table(
-            ["Input", "Pearson r", "XGBoost gain, %", "Used"],
+            ["Input", "Correlation (Pearson r)", "XGBoost importance, %", "Used"],
             [
                 [
                     entry["input"],
@@ -149,7 +149,8 @@ class MlpFit(NetworkFit):
             ],
         )
         page.note(
-            f"Against {self.targets[0].name}, on the fitting rows. With lags, r is that of the strongest lag."
+            f"Both are for {self.targets[0].name}, on the training rows. With lags, r is that of the "
+            "strongest lag."
         )
 
 

@@ -197,7 +197,10 @@ class PnnFit(Fit):
         narrowest = ", ".join(
             f"{self.terms[i].name} {self.spreads[i]:.2g}" for i in self.spreads.argsort()[:8]
         )
-        return [f"{len(self.patterns):,} patterns. Spreads, in standard deviations: {narrowest}."]
+        return [
+            f"The model stores {len(self.patterns):,} training patterns.",
+            f"Its kernel widths (spreads), in standard deviations, are: {narrowest}.",
+        ]
 
     def warnings(self) -> list[str]:
         rare = [label for label, count in zip(self.labels, self.counts, strict=True) if count < FEW_ROWS]
@@ -208,32 +211,38 @@ class PnnFit(Fit):
         )
 
     def report(self, page: "Page") -> None:
-        page.section("Spread")
+        page.section("Kernel widths")
         if self.tuning:
-            page.facts({"Patterns": len(self.patterns), "Cross-validated accuracy": self.tuning.accuracy})
+            page.facts({"Cross-validated accuracy, %": 100 * self.tuning.accuracy})
             _draw_curve(page, self.tuning)
         rows = [[self.terms[i].name, self.spreads[i], self.widths[i]] for i in self.spreads.argsort()]
-        page.table(["Input", "Spread, standard deviations", "In its own unit"], rows)
+        page.table(["Input", "Kernel width, standard deviations", "In the input's unit"], rows)
         page.note(
-            "A narrow spread marks an input that decides. One of several deviations is as good as ignored."
+            "An input with a narrow kernel matters most. With a width of several standard deviations, an "
+            "input has almost no effect."
         )
-        page.section("Priors and losses")
+        page.section("Class shares and misclassification costs")
         page.table(
-            ["True class", "Rows", "Prior", *(f"Loss if called {label}" for label in self.labels)],
+            [
+                "True class",
+                "Rows",
+                "Prior probability",
+                *(f"Cost if classed as {label}" for label in self.labels),
+            ],
             ([label, self.counts[i], self.priors[i], *self.loss[i]] for i, label in enumerate(self.labels)),
         )
-        page.note("The class given is the one with the least expected loss.")
+        page.note("The predicted class is the one with the lowest expected cost.")
 
 
 def _draw_curve(page: "Page", tuning: SpreadSearch) -> None:
-    caption = "Cross-validation of one spread for all inputs. The search goes on from the dashed line."
+    caption = "Cross-validation of one width for all inputs. The dashed line marks the best."
     with page.figure(caption, height_in=2.4) as figure:
         for axes, values, title in zip(
             figure.subplots(1, 2), tuning.curve.T, ("Log loss", "Accuracy"), strict=True
         ):
             axes.semilogx(COMMON_SPREADS, values, marker="o")
             axes.axvline(tuning.common_spread, linestyle="--", color="C7")
-            axes.set(title=title, xlabel="Spread, standard deviations")
+            axes.set(title=title, xlabel="Kernel width, standard deviations")
 
 
 class Pnn(PredictorMethod):

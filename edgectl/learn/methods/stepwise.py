@@ -256,6 +256,9 @@ class StepwiseFit(Fit):
     def lines(self) -> list[str]:
         return [self.formula, "", *text_table(ANOVA_HEADER, self._anova(), digits=6)]
 
+    def report_lines(self) -> list[str]:
+        return []
+
     def warnings(self) -> list[str]:
         if not self.terms:
             return ["No input passed the significance test, so the model is the mean."]
@@ -276,7 +279,7 @@ class StepwiseFit(Fit):
             {"R²": solution.r2, "Adjusted R²": solution.adjusted_r2, "Residual SD": solution.residual_sd}
         )
         page.table(
-            ["Term", "Coefficient", "Standard error", "t", "p", "Variance inflation"], self._estimates()
+            ["Term", "Coefficient", "Standard error", "t", "p", "Variance inflation (VIF)"], self._estimates()
         )
         if self.terms:
             self._draw_effects(page)
@@ -291,9 +294,9 @@ class StepwiseFit(Fit):
         page.subsection("Steps")
         page.table(["Action", "Term", "p", "R² afterwards"], self._steps())
         if self.left_out:
-            with page.folded(f"Left out: {len(self.left_out)}"):
+            with page.folded(f"Terms that were left out: {len(self.left_out)}"):
                 page.table(["Term", "p if it were added"], self.left_out.items())
-                page.note("A dash: the chosen terms already explain it, or there are too few rows.")
+                page.note("A dash means that the chosen terms already explain it, or rows are too few.")
 
     def _draw_effects(self, page: "Page") -> None:
         from edgectl.report.page import bar_chart
@@ -301,7 +304,7 @@ class StepwiseFit(Fit):
         solution = self.solution
         order = np.argsort(-np.abs(solution.standardised))[:20]
         margins = 2 * np.sqrt(solution.inflation * (1 - solution.r2) / solution.residual_degrees)
-        caption = "Standard deviations of the target for one of each term, with two standard errors."
+        caption = "Standardised coefficients. The error bars are two standard errors."
         names = [self.terms[i].name for i in order]
         with bar_chart(page, caption, names) as axes:
             axes.barh(range(len(order)), solution.standardised[order], xerr=margins[order])

@@ -17,7 +17,17 @@ from firmware_io.schema import format_duration
 if TYPE_CHECKING:
     from edgectl.learn.pipeline.scoring import Evaluation
 
-HEADLINES = {"pass": "Better than a constant.", "warn": "A weak model.", "fail": "No good."}
+HEADLINES = {"pass": "Better than a constant.", "warn": "A weak model.", "fail": "Not usable."}
+METHOD_TITLES = {
+    "auto": "Soft sensor",
+    "elm": "Extreme learning machine",
+    "mlp": "Multilayer perceptron",
+    "stepwise": "Stepwise regression",
+    "bayesnet": "Bayesian network",
+    "pnn": "Probabilistic neural network",
+    "filter": "Filter",
+    "dynamics": "Process model",
+}
 MOST_TARGETS_DRAWN = 6
 
 MOST_POINTS = 2000
@@ -28,8 +38,11 @@ MOST_CORRELATED = 24
 def report_page(
     card: Card, outcome: FitResult, table: Table, evaluations: list["Evaluation"], source: str
 ) -> Page:
-    subject = ", ".join(target.name for target in card.targets[:6]) or "A model"
-    page = Page(f"{subject}: edgectl train {card.method}", f"From {source}" if source else "")
+    subject = ", ".join(target.name for target in card.targets[:6]) or "the data"
+    page = Page(
+        f"{METHOD_TITLES.get(card.method, 'Model')} for {subject}",
+        f"Made by edgectl train {card.method}" + (f" from {source}" if source else ""),
+    )
     for evaluation in evaluations:
         verdict = evaluation.verdict()
         page.verdict(verdict.level, HEADLINES[verdict.level], verdict.text)
@@ -38,15 +51,15 @@ def report_page(
     page.facts(
         {
             "Rows read": len(table),
-            "Rows fitted": card.training_rows,
+            "Training rows": card.training_rows,
             "Inputs": len(card.inputs),
-            "Lags": card.lags,
+            "Past samples used (lags)": card.lags,
             "Sample period": format_duration(card.sample_period_s) if card.sample_period_s else None,
         }
     )
     for index, evaluation in enumerate(evaluations):
         _scores(page, evaluation, table, drawn=index < MOST_TARGETS_DRAWN)
-    if lines := outcome.lines():
+    if lines := outcome.report_lines():
         page.section("The model")
         page.code("\n".join(lines))
     outcome.report(page)
@@ -58,11 +71,13 @@ def _scores(page: Page, evaluation: "Evaluation", table: Table, drawn: bool) -> 
     target = evaluation.target
     page.section(f"Scores for {target.name}")
     page.table(*evaluation.table())
-    which = "the last of each class" if target.categories else "the last in time"
-    band = (
-        "" if target.categories else f" In band is within ±{evaluation.band:g} {target.unit}".rstrip() + "."
+    which = "of each class" if target.categories else "in time"
+    width = f"±{evaluation.band:g} {target.unit}".rstrip()
+    page.note(
+        f"The test rows are the last {which}, {len(evaluation.rows):,} in all. They were not cleaned, and "
+        "the scored model was not trained on them."
+        + ("" if target.categories else f" An error within {width} is in band.")
     )
-    page.note(f"On {len(evaluation.rows):,} rows, {which}, which neither the fit nor any cleaning saw.{band}")
     if not drawn:
         return
     if target.categories:
@@ -78,7 +93,7 @@ def _data(page: Page, card: Card, table: Table, watches_ranges: bool) -> None:
         page.bullets(table.notes)
     targets = [target for target in card.targets if target.name not in card.input_names]
     page.table(
-        ["Column", "Role", "Unit", "Lowest", "Highest", "Missing, %", "Categories"],
+        ["Column", "Role", "Unit", "Minimum", "Maximum", "Missing, %", "Categories"],
         (
             [
                 each.name,
@@ -121,7 +136,7 @@ def against_actual(page: Page, evaluation: "Evaluation", table: Table) -> None:
         + 1
     )
     style: dict[str, Any] = {"marker": "o" if len(rows) < 100 else None, "markersize": 3}
-    with page.figure("The scoring rows in order, and the error with its band.", height_in=4.2) as figure:
+    with page.figure("The test rows in order. The grey area is the error band.", height_in=4.2) as figure:
         above, below = figure.subplots(2, sharex=True, height_ratios=[2.2, 1])
         positions = np.insert(positions, breaks, positions[breaks])
         above.plot(
@@ -134,7 +149,7 @@ def against_actual(page: Page, evaluation: "Evaluation", table: Table) -> None:
         above.legend(ncols=2, loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0)
         below.axhspan(-band, band, color=FAINT, alpha=0.25, linewidth=0)
         below.plot(positions, np.insert(predicted - actual, breaks, np.nan), linewidth=0.9, **style)
-        below.set(title="Predicted less actual", xlabel=label)
+        below.set(title="Error (predicted − actual)", xlabel=label)
     with page.figure(
         "Points on the diagonal are exact. Errors should show no pattern, and centre on zero."
     ) as figure:
@@ -154,7 +169,7 @@ def against_actual(page: Page, evaluation: "Evaluation", table: Table) -> None:
         errors = evaluation.predicted - evaluation.actual
         reach = float(np.abs(errors).max()) or 1.0
         histogram.hist(errors, bins=min(41, 5 + 2 * (len(errors) // 10)), range=(-reach, reach))
-        histogram.set(title="Spread of the errors", xlabel="Error", ylabel="Rows")
+        histogram.set(title="Histogram of the errors", xlabel="Error", ylabel="Rows")
 
 
 def _time_axis(table: Table, rows: np.ndarray) -> tuple[np.ndarray, str]:
@@ -167,9 +182,10 @@ def _time_axis(table: Table, rows: np.ndarray) -> tuple[np.ndarray, str]:
 
 def importances(page: Page, evaluation: "Evaluation") -> None:
     ranked = sorted(evaluation.importances.items(), key=lambda item: -item[1])[:MOST_BARS]
-    error = "share misclassified" if evaluation.target.categories else "RMSE"
+    error = "misclassification rate" if evaluation.target.categories else "RMSE"
     caption = (
-        f"How much the {error} grows when an input is shuffled. It shows what the model leans on, not causes."
+        f"Permutation importance: how much the {error} grows when an input's values are shuffled. It shows "
+        "which inputs the model uses, and does not prove a cause."
     )
     with bar_chart(page, caption, [name for name, _ in ranked]) as axes:
         axes.barh(range(len(ranked)), [growth for _, growth in ranked])

@@ -27,10 +27,10 @@ SCORE_NAMES = {
     "bias": "Mean error",
 }
 BASELINE_NAMES = {
-    "mean": "The mean of the fitting rows",
+    "mean": "The mean of the training rows",
     "ridge": "Ridge regression on the same inputs and lags",
     "last_value": "The target's last known value",
-    "commonest": "Always the commonest class",
+    "commonest": "Always the most common class",
 }
 
 
@@ -91,7 +91,7 @@ class Evaluation:
         if not self.target.categories:
             return self._regression_verdict(subject, own, errors)
         figures = (
-            f"always giving the commonest class: {1 - own:.1%} right against {1 - errors['commonest']:.1%}"
+            f"always giving the most common class: {1 - own:.1%} right against {1 - errors['commonest']:.1%}"
         )
         if own >= CLEARLY * errors["commonest"]:
             return Verdict(level="fail", text=f"{subject} is no better than {figures}. Do not use it.")

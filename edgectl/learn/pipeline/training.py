@@ -18,6 +18,7 @@ from edgectl.learn.pipeline.preparation import Preparation
 from edgectl.models.card import MAX_LAGS, Card, Variable
 from edgectl.models.store import npz_bytes, read_model
 from edgectl.saving import replacing
+from edgectl.wording import counted
 
 if TYPE_CHECKING:
     from edgectl.learn.pipeline.scoring import Evaluation
@@ -232,8 +233,8 @@ def _sample_notes(table: Table, samples: Samples, scored: bool) -> list[str]:
     if len(samples) == MAX_CELLS // samples.layout.width < with_target:
         notes.append(f"To bound memory, {len(samples):,} evenly spread rows of {with_target:,} are used.")
     elif len(samples) < with_target:
-        history = f", or the {samples.layout.lags} rows before them" if samples.layout.lags else ""
-        notes.append(f"Left out {with_target - len(samples):,} rows that lack an input{history}.")
+        history = f", or the {counted(samples.layout.lags, 'row')} before" if samples.layout.lags else ""
+        notes.append(f"Left out {counted(with_target - len(samples), 'row')} for lack of an input{history}.")
     if samples.layout.lags and table.period_s is None:
         notes.append(
             "The time from row to row is not known, so the daemon will take the lags one cycle apart. "

@@ -90,7 +90,7 @@ class BayesNetFit(Fit):
             shares = ", ".join(
                 f"{name} {row['influence']:+.2f} ({row['share']:.0%})" for name, row in strongest
             )
-            lines.append(f"Influences on {target}: {shares or 'none'}. Spread {line.spread:.4g}.")
+            lines.append(f"Influences on {target}: {shares or 'none'}. Residual SD {line.spread:.4g}.")
         return lines
 
     def report(self, page: "Page") -> None:
@@ -103,8 +103,8 @@ class BayesNetFit(Fit):
             {
                 "Nodes": len(self.names),
                 "Arcs": int(network.arcs.sum()),
-                "Pairs found dependent": f"{len(dependent)} of {len(pairs)}",
-                "Rows, with earlier updates": network.evidence.count,
+                "Dependent pairs": f"{len(dependent)} of {len(pairs)}",
+                "Training rows, with all updates": network.evidence.count,
             }
         )
         draw_network(page, self.names, network.weights, len(self.targets))
@@ -120,14 +120,16 @@ class BayesNetFit(Fit):
             "are associations, not gains: under feedback control they may even have the opposite sign."
         )
         for target, line in self.predictions.items():
-            page.subsection(f"{target}: spread {line.spread:.4g}")
+            page.subsection(f"{target}, with a residual SD of {line.spread:.4g}")
             if influences := self._influences(line):
                 draw_influences(page, influences)
                 rows = (
                     [name, row["per_unit"], row["influence"], 100 * row["share"]]
                     for name, row in influences.items()
                 )
-                page.table(["Input", "Per unit", "Influence", "Share, %"], rows)
+                page.table(
+                    ["Input", "Slope, per unit of input", "Influence (standardised)", "Share, %"], rows
+                )
 
     def _influences(self, line: Prediction) -> dict[str, dict[str, float]]:
         """By input, strongest first, leaving out those with none."""
@@ -169,8 +171,9 @@ def draw_network(page: "Page", names: list[str], weights: Floats, target_count: 
     letters = max(map(cell_len, labels))
     positions = _positions(weights != 0, min(12, ROW_WIDTH // (letters + 4)))
     caption = (
-        "Blue arcs raise, orange ones lower, and thick ones are strong. Targets are dark. Data alone often "
-        "cannot tell which way an arc points: state what you know with --require and --forbid."
+        "A blue arc is a positive effect, an orange one is negative, and a thick one is strong. Targets are "
+        "dark. Data alone often cannot tell which way an arc points: "
+        "state what you know with --require and --forbid."
     )
     with page.figure(caption, height_in=0.6 + 0.75 * (np.ptp(positions[:, 1]) + 0.3)) as figure:
         axes = figure.subplots()
