@@ -211,10 +211,10 @@ def _check_width(
     fields: list[np.ndarray], first_row: int, source: SourceText, skipped_lines: int, named: int
 ) -> None:
     for cells in fields[named:]:
-        if rows := [first_row + row for row in np.flatnonzero(pd.notna(cells)) if str(cells[row]).strip()]:
+        if rows := [row for row in np.flatnonzero(pd.notna(cells)).tolist() if str(cells[row]).strip()]:
             lines = islice(enumerate(io.BytesIO(source.content), 1), skipped_lines, None)
             numbers = (number for number, line in lines if named == 1 or line.strip(b" \n"))
-            raise _too_many_fields(f"line {next(islice(numbers, rows[0], None), 1)}", named)
+            raise _too_many_fields(f"line {next(islice(numbers, first_row + rows[0], None), 1)}", named)
 
 
 def _part(cells: np.ndarray, first_row: int, mark: str | None) -> Part:

@@ -13,6 +13,8 @@ PIECE_ROWS = 4096  # So many stay in the processor's cache.
 # A unit is dead below this share of the largest output weight. It gets back a share of its first weights.
 DEAD_SHARE, REVIVAL_SHARE = 0.02, 0.3
 
+Piece = tuple[np.ndarray, np.ndarray]
+
 
 @dataclass(frozen=True)
 class Perceptron:
@@ -87,7 +89,7 @@ class Perceptron:
         weights[:] = matrix @ weights
         return turned
 
-    def _squares(self, parameters: Floats, pieces: list[tuple[Floats, Floats]]) -> tuple[float, Floats]:
+    def _squares(self, parameters: np.ndarray, pieces: list[Piece]) -> tuple[float, Floats]:
         """The sum of squared errors, and half its gradient. Nearly all of training's time is spent here.
 
         A piece is [features and 1, rows] and [targets, rows], since numpy is quick only along a long axis.
@@ -112,7 +114,7 @@ class Perceptron:
                 back *= units
                 back *= np.subtract(1, units, out=units)
             by_first += back @ z.T
-        slopes = inner * by_first.T, outer * by_unit + offset * by_bias, by_bias
+        slopes = inner * np.transpose(by_first), outer * by_unit + offset * by_bias, by_bias
         return squares, np.concatenate(slopes, axis=None, dtype=float)
 
 
