@@ -22,9 +22,9 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Builds the wheel and walks through it in a clean venv. ARGS may name a Python, and --git.
+# Walks through a plain install and each extra in a clean venv. ARGS may name a Python, --git and --lowest.
 check-install: .venv/installed
-	$(BIN)/python tests/install/walk.py $(ARGS)
+	$(BIN)/python -m tests.install.walk $(ARGS)
 
 # Follows docs/service.md in an emulated Debian machine. It is slow, and the first run needs sudo for the image.
 check-service: .venv/installed
