@@ -38,13 +38,15 @@ class StartCheck:
 
     A block that starts from a reading keeps that reading in its state. If the reading was an outlier among
     those of the last seconds, the start is on probation: for a short time it follows the signal on its way
-    back to the others, and out again. The very first readings have no past, so each replaces the one before.
+    back to the others, and out again if it leaves about as abruptly. The very first readings have no past, so
+    each replaces the one before.
     """
 
     KEPT = 11  # Past readings, one for each `interval_s`. Their median outvotes a glitch of five.
     PROBATION_INTERVALS = 10
     OUTLIER_DEVIATIONS = 6.0  # Median absolute deviations. A steady trend reaches about two.
     LEAST_NOISE_SHARE = 0.02  # Of a glitch. A signal that dithers between two counts has no spread.
+    ABRUPT_SHARE = 0.1  # Of the largest step back. Behind a lag, a spike leaves more slowly than it came.
     state = Stored(
         last="last",
         gap_s="gap_s",
@@ -53,6 +55,7 @@ class StartCheck:
         taken="taken",
         suspect="suspect",
         taken_back="taken_back",
+        largest_return="largest_return",
         noise="noise",
         probation_s="probation_s",
     )
@@ -72,6 +75,7 @@ class StartCheck:
         self.since_kept_s = inf
         self.suspect = 0.0  # How much of `taken` may have been a glitch.
         self.taken_back = 0.0  # How much of that has gone since.
+        self.largest_return = 0.0  # In one cycle, since the signal last jumped out again.
         self.noise = 0.0  # A correction up to this size may be no more than that.
         self.probation_s = 0.0
 
@@ -91,10 +95,20 @@ class StartCheck:
             self.started()
             return jump
         self.probation_s -= dt_s
+        return self._follow(value, jump)
+
+    def _follow(self, value: float, jump: float) -> float:
+        if jump * self.suspect > 0 and abs(jump) >= self.ABRUPT_SHARE * self.largest_return:
+            self.largest_return = 0.0
         back = minmod(value - self.taken, -self.suspect)
         if abs(back) < abs(self.suspect) / 4:
             back = 0.0
-        correction, self.taken_back = back - self.taken_back, back
+        correction = back - self.taken_back
+        if correction * self.suspect < 0:
+            self.largest_return = max(self.largest_return, min(abs(correction), abs(jump)))
+        elif self.largest_return:
+            return 0.0  # A gentle move is the plant's own, and the block must act on it.
+        self.taken_back = back
         return correction
 
     @property
@@ -126,7 +140,7 @@ class StartCheck:
             self.noise = max(self.OUTLIER_DEVIATIONS * spread, self.LEAST_NOISE_SHARE * abs(self.suspect))
 
     def doubt(self, taken: float, suspect: float) -> None:
-        self.taken, self.suspect, self.taken_back = taken, suspect, 0.0
+        self.taken, self.suspect, self.taken_back, self.largest_return = taken, suspect, 0.0, 0.0
         self.probation_s = self.longest_probation_s
 
     def forget(self) -> None:

@@ -173,6 +173,20 @@ def test_a_start_from_a_glitch_ends_like_one_from_the_true_reading(true, wrong, 
     assert one.registers["valve"] == approx(twin.registers["valve"], abs=1.5)
 
 
+@pytest.mark.parametrize("wrong", [0, 27])
+@pytest.mark.parametrize(("structure", "signal"), [("plain", "a"), ("feedforward", "b"), ("sum", "b")])
+def test_a_true_drift_towards_the_glitch_of_a_start_acts_whole(structure, signal, wrong):
+    twin, one = (
+        in_auto_since(tank(*STRUCTURES[structure][:2]), {}, first) for first in ({}, {signal: wrong})
+    )
+    for each in (twin, one):
+        each.step(10, **STEADY)
+        for step in range(60):
+            each.step(**{signal: STEADY[signal] * (1 - step / 600)})
+    assert abs(twin.registers["valve"] - 40) > 2
+    assert one.registers["valve"] == approx(twin.registers["valve"], abs=0.3)
+
+
 @pytest.mark.parametrize(("true", "wrong"), [(20, 30), (40, 0), (25, 0)])
 def test_a_glitch_after_a_sound_start_is_forgotten_too(true, wrong):
     twin, one = (in_auto_since(tank(pid(**TANK)), {"a": true}, {}) for _ in range(2))
