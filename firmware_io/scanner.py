@@ -60,7 +60,7 @@ class Scanner:
         self._began_at = 0.0
         self._armed = bytes(len(outputs))
         self._started = False
-        self._warmed_at: float | None = None
+        self._warm_up_began_at: float | None = None
 
     def take_over(self, old: "Scanner") -> None:
         """Between two cycles: keep what still holds of the scanner before a reload, and close the rest."""
@@ -122,7 +122,7 @@ class Scanner:
 
     def warm_up(self, deadline: float) -> None:
         """Connect and read everything once, for the first scan to publish. Instruments are not waited for."""
-        now = monotonic()
+        self._warm_up_began_at = now = monotonic()
         for driver in self._drivers:
             driver.warm_up(now)
         deadline += max((driver.login_s for driver in self._drivers), default=0.0)
@@ -130,7 +130,6 @@ class Scanner:
         while self.poller.awaited and now < deadline:
             now = self.poller.serve(now, deadline)
         self.poller.awaited.clear()
-        self._warmed_at = now
 
     def scan(self, deadline: float, stamp_s: float, meanwhile: Callable[[], None] | None = None) -> None:
         """Ask every link for what is due, and wait for those that usually answer by the deadline."""
@@ -164,9 +163,9 @@ class Scanner:
                 self._stop_waiting(deadline - self._began_at)
 
     def _start(self, now: float, stamp_s: float) -> None:
-        """Date what was read before there was a controller's time."""
+        """Date what was read before there was a controller's time. As in a scan, it ages from the asking."""
         self._started = True
-        warm_s = stamp_s - (now - (self._warmed_at or now)) * self.poller.speed
+        warm_s = stamp_s - (now - (self._warm_up_began_at or now)) * self.poller.speed
         self._image.date_early_readings(warm_s)
         for driver in self._drivers:
             driver.date_early_replies(warm_s)

@@ -282,6 +282,16 @@ def test_readings_from_the_warm_up_age_during_a_stall_before_the_first_cycle(fie
     assert rig.quality("level") == "stale"
 
 
+def test_readings_from_the_warm_up_age_while_it_waits_for_another_answer(field):
+    level = {"register": "input:0", "stale_after": "10s"}
+    peer, rig = field.one(inputs={"level": level, "slow": "input:900"}, timeout="30s")
+    answer, asked = peer.behave, []
+    peer.behave = lambda *given: None if asked else asked.append(1) or answer(*given)
+    rig.scanner.warm_up(field.clock() + 20)
+    rig.scanner.scan(field.clock() + 0.05, 0.0)
+    assert (asked, rig.quality("level")) == ([1], "stale")
+
+
 def test_a_machine_that_is_late_in_every_cycle_still_writes(field):
     peer, rig = armed(field)
     for cycle in range(4):
