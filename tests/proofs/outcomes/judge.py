@@ -186,6 +186,7 @@ class Judge:
             off = abs(valve - self.twin.valve[self.tank.tick])
             if (
                 isinstance(fault, faults.Freeze)
+                and self.design.signals[fault.signal].gain  # Or an earlier fault has put the valve there.
                 and self.mode == "auto"
                 and off > FAR
                 and len(self.faults) == 1
