@@ -130,6 +130,7 @@ class NoiseTrace:
     LEAST_COARSE_SHARE = 0.1
     LEAST_FLAT_S, TIMES_THE_USUAL_PAUSE = 5.0, 15.0
     MEDIAN_FACTOR = 1.1
+    SPIKE_STEPS = 10.0  # Usual ones.
 
     value: float = nan
     flat_s: float = 0.0
@@ -167,7 +168,9 @@ class NoiseTrace:
             self.usual_step = self.usual_step * factor or size
         self.last_step = step
         self.recent_step += (abs(step) - self.recent_step) / 2
-        if not was_frozen:
+        # A frozen transmitter can still spike, and the pause before that says nothing of its update rate.
+        is_spike = self.frozen_after_s < inf and abs(step) > self.SPIKE_STEPS * self.usual_step
+        if not (was_frozen or is_spike):
             self.usual_pause_s -= self.usual_pause_s / self.MEMORY_CHANGES
             self.usual_pause_s = max(self.usual_pause_s, min(pause_s, 2 * longest_pause_s))
         is_noisy = is_coarse or self.coarse_share >= self.LEAST_COARSE_SHARE

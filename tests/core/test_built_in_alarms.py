@@ -80,6 +80,15 @@ def test_an_input_can_freeze_soon_after_an_upset(upset):
     assert "a.frozen" in standing(one)
 
 
+@pytest.mark.parametrize("spikes", [1, 5])
+def test_a_spike_does_not_teach_that_a_frozen_input_is_a_slow_one(spikes):
+    one = tank()
+    feed(one, [value for value in noise(40) for _ in range(10)])
+    feed(one, ([30.0] * 120 + [44.0] * 10) * spikes)
+    one.step(250, a=30.0)
+    assert "a.frozen" in standing(one)
+
+
 def test_a_rare_dropout_is_no_alarm():
     one = tank()
     feed(one, ([math.nan] + [30.0] * 100) * 10)
