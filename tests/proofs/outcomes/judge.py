@@ -57,7 +57,7 @@ class Judge:
         self._stride = design.max_rate * cycle_s if design.max_rate else inf
         self._steering = [(name, signal) for name, signal in design.signals.items() if signal.gain]
         self.mode, self.alarms = "auto", {}
-        self._valve = self._written = self._insisted = 40.0
+        self._valve = self._written = self._written_before = self._insisted = 40.0
         self._written_s = 0.0
         self._since = {}  # When each thing that may only last so long began.
         self._caused_s = {}  # For each alarm, when it last had a cause.
@@ -218,7 +218,8 @@ class Judge:
     def written(self, demand):
         """The controller has sent this, and the register has not yet taken it."""
         design, held = self.design, self.unit.raw / 100
-        last, self._written = self._written, demand
+        self._written_before = last = self._written
+        self._written = demand
         pause_s, self._written_s = self.run.time_s - self._written_s, self.run.time_s
         if self.run.yielded_for_s() > OBEY_S and not self._any(faults.DeviceFault | faults.Stall):
             raise ComplaintError("a valve is written that is not ours", demand)
@@ -325,6 +326,10 @@ class Judge:
         # It may have moved since the cycle began. If it is not ours, its transmitter may be what is shown.
         is_true = abs(min(output["value"], 100) - min(held, 100)) <= NEAR
         is_true = is_true or abs(output["value"] - self._valve) < STEP
+        # Another master's write shows only once it has been noticed, which has a time limit of its own.
+        is_true = is_true or (
+            abs(output["value"] - self._written_before) < STEP and self._any(faults.OtherMaster)
+        )
         is_true = is_true or (isnan(output["value"]) and self._valve_is_cut_off())
         is_true = is_true or (not is_ours and self._any(signal="position"))
         if self.mode == "safe" and is_ours and held and not self.design.holds:
