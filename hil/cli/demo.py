@@ -26,6 +26,8 @@ def command(
     The controller is named demo-NAME, so that it never publishes over a real one. With --broker it takes no
     commands.
     """
+    # Before the imports, because loading a plant already compiles.
+    click.echo("Starting the demo. The very first start compiles, which can take a few minutes.", err=True)
     from edgectl.config.load import load_config
     from hil.catalog import find_plant, make_plant
     from hil.interactive.demo import show

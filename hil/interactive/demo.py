@@ -27,9 +27,6 @@ CONSOLE_WITHIN_S = 20.0
 def show(plant: Plant, config: Config, speed: float, duration_s: float, broker_url: str | None) -> None:
     bench, terminal = DemoBench(plant, config, speed, broker_url), Console(highlight=False)
     view = DemoView(bench)
-    click.echo(
-        "Starting the plant and the daemon. The very first start compiles, and takes longer.", err=True
-    )
     with bench:
         bench.serve_until(lambda: not bench.has_console or bool(bench.console_url()), CONSOLE_WITHIN_S)
         click.echo(_aligned({label: text or "it did not start" for label, text in view.addresses().items()}))

@@ -91,6 +91,12 @@ def test_a_child_ends_when_the_bench_is_killed(scratch, tmp_path, monkeypatch):
     eventually(lambda: not processes_using(scratch), within_s=60)
 
 
+def test_the_demo_explains_the_wait_before_it_loads_anything_that_compiles(scratch):
+    command = sys.executable, "-X", "importtime", "-m", "edgectl", "demo", TANK
+    with running(*command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as demo:
+        assert "numba" not in read_until(demo, "first start compiles")
+
+
 def test_a_mistake_in_a_plants_summary_is_located():
     class Broken(Plant):
         def summary(self):
