@@ -35,6 +35,7 @@ def probe(settings: OpcUaSettings, node: str | None, as_json: bool) -> None:
         server = describe_endpoints(discover(settings))
     except Exception as error:  # asyncua's decoders raise many types.
         raise EdgectlError(why_not_opened(settings, error)) from None
+    settings = _as_offered(settings, server["security"])
     if not as_json:
         click.echo("\n".join(_server_lines(settings, server)))
     try:
@@ -61,6 +62,17 @@ def _variables(settings: OpcUaSettings, start: Node) -> tuple[list[Variable], bo
         raise EdgectlError(
             why_not_opened(settings, error).replace("no session with", "cannot browse")
         ) from None
+
+
+def _as_offered(settings: OpcUaSettings, offered: list[str]) -> OpcUaSettings:
+    """A certificate alone asks for the server's best security. A password or a pin never gets less."""
+    given = settings.model_fields_set
+    if not (settings.certificate_file and offered) or given & {"security", "server_fingerprint", "username"}:
+        return settings
+    if offered[0] == "none":
+        kept = given - {"certificate_file", "key_file"}
+        settings = settings.model_construct(**{key: getattr(settings, key) for key in kept})
+    return settings if offered[0] == "encrypt" else settings.model_copy(update={"security": offered[0]})
 
 
 def _for_browsing(settings: OpcUaSettings, server: dict[str, Any]) -> OpcUaSettings:

@@ -25,7 +25,7 @@ class Peer:
         server = self.server
         await server.init()
         server.set_endpoint(f"opc.tcp://127.0.0.1:{options['port']}")
-        server.set_security_policy(POLICIES)
+        server.set_security_policy([one for one in POLICIES if one.name.endswith(options["only"])])
         await server.load_certificate(options["certificate"])
         await server.load_private_key(options["key"], format="pem")
         for uri in options["namespaces"]:

@@ -52,12 +52,14 @@ def files():
 
 
 class Server:
-    def __init__(self, kind, command=(), variables=VARIABLES):
+    def __init__(self, kind, command=(), variables=VARIABLES, only=""):
+        """`only` limits asyncua's security policies to those whose names end so."""
         self.kind, self.port, folder = kind, free_port(), files()
         self.url = f"opc.tcp://127.0.0.1:{self.port}"
         self._variables, self._changed = variables, set()
         options = {
             "port": self.port,
+            "only": only,
             "folder": str(folder),
             "certificate": str(folder / "server.der"),
             "certificate_pem": str(folder / "server.pem"),

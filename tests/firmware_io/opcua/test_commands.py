@@ -11,7 +11,7 @@ import pytest
 import tomli_w
 
 from firmware_io import registry
-from tests.firmware_io.opcua.peers import OTHER_URI, PASSWORD, URI, files, node
+from tests.firmware_io.opcua.peers import OTHER_URI, PASSWORD, URI, Server, files, node
 from tests.helpers import edgectl, eventually, running
 
 CONTROLLER = {"controller": {"name": f"opcua-{os.getpid()}", "cycle": "50ms"}}
@@ -55,6 +55,24 @@ def test_probe_needs_no_certificate_where_the_server_allows_that_and_sends_no_pa
     assert (
         "BadNodeIdUnknown" in edgectl("probe", asyncua_server.url, node("Nothing"), "--timeout", "10s").stderr
     )
+
+
+@pytest.mark.parametrize(("policy", "security"), [("NoSecurity", "none"), ("_Sign", "sign")])
+def test_the_manuals_probe_browses_a_server_that_cannot_encrypt_but_sends_it_no_password(policy, security):
+    server = Server("asyncua", only=policy)
+    words = "probe", server.url, node("Tag7"), "--timeout", "10s"
+    own = ["--certificate-file", files() / "client.der", "--key-file", files() / "client.key"]
+    login = ["--username", "operator", "--password-file", files() / "password"]
+    pin = ["--server-fingerprint", server.device()["server_fingerprint"]]
+    with server.process:
+        found = edgectl(*words, *own)
+        refused = [edgectl(*words, *own, *more) for more in (login + pin, pin, ["--security", "encrypt"])]
+        server.process.kill()
+    assert found.exit_code == 0, found.stderr
+    tables = tomllib.loads(found.stdout)
+    assert tables["devices"]["plc"]["security"] == security and "tag7" in tables["inputs"]
+    assert ("certificate_file" in tables["devices"]["plc"]) == (security != "none")
+    assert all('does not offer security = "encrypt"' in one.stderr for one in refused)
 
 
 def test_a_new_certificate_works_and_is_never_overwritten(asyncua_server, tmp_path):
