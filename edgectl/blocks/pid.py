@@ -44,7 +44,8 @@ class PidSettings(BlockSettings):
     setpoint_limits: Range | None = None
     """The allowed setpoints. Default: the pv's `valid` range."""
     gain: Annotated[float, Field(gt=0)] | str
-    """Output units per pv unit, always positive. A signal here schedules the gain, without bumps."""
+    """Output units per pv unit, always positive: `action` sets the direction. A signal here schedules the
+    gain, without bumps."""
     action: Literal["direct", "reverse"]
     """`reverse`: the output rises when pv falls. `direct`: it rises when pv rises."""
     integral_time_s: Period | None = Field(None, alias="integral_time")

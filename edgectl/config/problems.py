@@ -14,6 +14,7 @@ Problem = tuple[str, str]  # A dotted key, and what is wrong there.
 Model = TypeVar("Model", bound=BaseModel)
 
 MOST_PROBLEMS_SHOWN = 100
+OUT_OF_RANGE = ("greater_than", "less_than")
 WRONG_TYPES = {
     **dict.fromkeys(("model_type", "dict_type"), "a table"),
     **dict.fromkeys(("tuple_type", "list_type"), "a list, in [ ]"),
@@ -91,7 +92,7 @@ def _worded(model: type[BaseModel], data: object, prefix: str, error: Validation
 def _problem(model: type[BaseModel], prefix: str, path: list[int | str], details: list[Any]) -> Problem:
     key, first = dotted(prefix, *path), details[0]
     # A number that is out of range need not hear that it could have been text.
-    details = [one for one in details if one["type"].startswith(("greater_than", "less_than"))] or details
+    details = [one for one in details if one["type"].startswith(OUT_OF_RANGE)] or details
     reasons = ", or ".join(dict.fromkeys(_reason(model, path, detail) for detail in details))
     if first["type"] in ("missing", "extra_forbidden") or _is_secret(key, first["input"]):
         return key, reasons
@@ -126,14 +127,10 @@ def _path_in(data: Any, location: tuple[int | str, ...], *, missing: bool) -> li
 def _reason(model: type[BaseModel], path: list[int | str], detail: Any) -> str:
     if detail["type"] == "missing" and isinstance(path[-1], int):
         return "is missing: the list is too short"
-    if detail["type"] in ("missing", "extra_forbidden"):
-        fields = {
-            key: field for owner in _models_at(model, path[:-1]) for key, field in _fields(owner).items()
-        }
-        if detail["type"] == "extra_forbidden":
-            return f"unknown key; {suggestion(str(path[-1]), fields)}"
-        meaning = fields[str(path[-1])].description if path[-1] in fields else None
-        return f"is required. {' '.join(meaning.split())}" if meaning else "is required"
+    if detail["type"] == "extra_forbidden":
+        return f"unknown key; {suggestion(str(path[-1]), _fields_beside(model, path))}"
+    if detail["type"] == "missing":
+        return "is required" + _meaning(model, path)
     if detail["type"] in WRONG_TYPES:
         return f"must be {WRONG_TYPES[detail['type']]}"
     if detail["type"] in ("too_short", "too_long"):
@@ -141,7 +138,18 @@ def _reason(model: type[BaseModel], path: list[int | str], detail: Any) -> str:
         return f"must hold at {side} {detail['ctx'][key]}"
     text: str = detail["msg"].removeprefix("Value error, ").replace("Input should", "must")
     text = text.partition(", unable to")[0].replace("a valid ", "a ")
+    text += _meaning(model, path) if detail["type"].startswith(OUT_OF_RANGE) else ""
     return text if text[:2].isupper() else text[:1].lower() + text[1:]
+
+
+def _meaning(model: type[BaseModel], path: list[int | str]) -> str:
+    """The key's description as a further sentence, or nothing."""
+    field = _fields_beside(model, path).get(str(path[-1]))
+    return f". {' '.join(field.description.split())}" if field and field.description else ""
+
+
+def _fields_beside(model: type[BaseModel], path: list[int | str]) -> dict[str, FieldInfo]:
+    return {key: field for owner in _models_at(model, path[:-1]) for key, field in _fields(owner).items()}
 
 
 def _models_at(model: type[BaseModel], path: list[int | str]) -> list[type[BaseModel]]:

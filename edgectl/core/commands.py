@@ -83,7 +83,10 @@ class CommandHandler:
 
     def _set_refusal(self, command: Command, name: str, value: float | str | None) -> str | None:
         if name not in self.shared.settables:
-            return f"{name!r} cannot be set; {suggestion(name, self.shared.settables)}"
+            return (
+                f"{name!r} cannot be set; {suggestion(name, self.shared.settables)} "
+                "(To change any other setting, edit the config and reload.)"
+            )
         settable = self.shared.settables[name]
         if value is None:
             reason: str | None = "it needs a value"

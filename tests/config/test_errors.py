@@ -70,9 +70,10 @@ def test_a_line_that_is_not_toml_is_shown_with_its_cure(tmp_path, line, cure):
     assert cure in said[2]
 
 
-def test_a_number_out_of_range_is_told_only_that(tmp_path):
+def test_a_number_out_of_range_is_told_the_range_and_the_keys_meaning(tmp_path):
     loop = '[blocks.loop]\nkind = "pid"\npv = "level"\nsetpoint = 1\naction = "direct"\ngain = -4'
-    assert check(tmp_path, GOOD + loop).stderr.endswith("found -4; must be greater than 0\n")
+    said = check(tmp_path, GOOD + loop).stderr
+    assert "found -4; must be greater than 0. Output units per pv unit" in said and "`action`" in said
 
 
 def test_errors_of_every_kind_come_together(tmp_path):

@@ -87,7 +87,7 @@ def test_commands(station, mosquitto, listener):
         ({"id": "d", "set": {"wanted": 13}}, "d", "time"),
         ({"id": "e", "time": "2030-01-01T00:00:00", "set": {"wanted": 13}}, "e", "timezone"),
         (dated(id="f", set={"wanted": 101}), "f", "outside its limits"),
-        (dated(id="g", set={"wanted": 13, "level": 1}), "g", "cannot be set"),
+        (dated(id="g", set={"wanted": 13, "level": 1}), "g", "edit the config and reload"),
         (dated(id="h", set={"wanted": "13"}), "h", "not a number"),
         (dated(id="i", set={"wanted": float("nan")}), None, "malformed"),
         (dated(id="j", set={"wanted": 13}, mode={"valve": "manual"}), "j", "exactly one"),
