@@ -14,6 +14,7 @@ from edgectl.models.foreign import Feeding
 from edgectl.models.onnx_file import read_weights
 from edgectl.models.predictor import Predictor
 from edgectl.models.store import digest
+from edgectl.wording import listed
 
 if TYPE_CHECKING:
     from edgectl.core.wiring import Wiring
@@ -43,7 +44,7 @@ def signals_in_order(
     given: InputSignals, names: Sequence[str], groups: Mapping[str, Sequence[str]] | None = None
 ) -> list[str]:
     """A signal for each of a model's input `names`, from the `inputs` key. `groups` are whole tensors."""
-    expected = f"the model takes {len(names)}: {', '.join(names[:40])}{' ...' if len(names) > 40 else ''}"
+    expected = f"the model takes {len(names)}: {listed(names, 40)}"
     if groups:
         expected += ". Earlier rows need `window`, and a recurrent model's state needs `state`"
     if given is None:
@@ -63,10 +64,10 @@ def signals_in_order(
         members = [name] if name in names else (groups or {}).get(name)
         if members is None:
             raise SettingError("inputs", f"{name!r} is not an input of the model; {expected}")
-        listed = [value] if isinstance(value, str) else value
-        if len(listed) != len(members):
-            raise SettingError("inputs", f"{name!r} takes {len(members)} signals, not {len(listed)}")
-        signals.update(zip(members, listed, strict=True))
+        chosen = [value] if isinstance(value, str) else value
+        if len(chosen) != len(members):
+            raise SettingError("inputs", f"{name!r} takes {len(members)} signals, not {len(chosen)}")
+        signals.update(zip(members, chosen, strict=True))
     if missing := [name for name in names if name not in signals]:
         raise SettingError("inputs", f"has no signal for {', '.join(missing[:40])}")
     return [signals[name] for name in names]

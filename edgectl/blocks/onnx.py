@@ -53,7 +53,8 @@ class OnnxSettings(BlockSettings):
     """For a recurrent model: `{ h_in = "h_out" }` feeds that output to that input at the next sample. The
     state starts at zero, and again after a gap, a restart or a new batch."""
     period_s: Period | None = Field(None, alias="period")
-    """How often it samples. Default: the card's period, or every cycle if there is none."""
+    """How often it samples. Default: the card's period, or every cycle if there is none. With `window` or
+    `state` it is required, and must be the time between the model's training rows."""
     when: str | None = None
     """A condition, such as `level > 5`. Unless it holds, the model does not run, its result is stale and its
     inputs may leave their range. Its lags then start anew."""
@@ -187,6 +188,11 @@ class Onnx(Block):
         if lags and trained_s and given_s and abs(given_s / trained_s - 1) > 0.02:
             raise SettingError(
                 "period", f"the model's lags are {format_duration(trained_s)} apart, so it must be that"
+            )
+        if lags and not (given_s or trained_s) and (self.settings.window or self.settings.state):
+            # At another period the results would be wrong, and look good.
+            raise SettingError(
+                "period", 'is required: give the time between the model\'s training rows, such as "30s"'
             )
         period_s = given_s or trained_s or cycle_s
         if lags and period_s < cycle_s * 0.98:

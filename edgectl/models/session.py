@@ -28,7 +28,10 @@ Shape = tuple[int, ...]
 
 def open_session(content: bytes, weights: Weights | None = None) -> onnxruntime.InferenceSession:
     if content.startswith(ZIP_MAGIC):
-        raise ModelError("it is an archive, such as an .npz filter or dynamics model, and not an ONNX model")
+        raise ModelError(
+            "it is an archive, such as an .npz filter or dynamics model, and not an ONNX model. "
+            "If PyTorch or Keras saved it, export it to ONNX there"
+        )
     options = onnxruntime.SessionOptions()
     # Worker threads would spin between cycles.
     options.intra_op_num_threads = 1

@@ -144,6 +144,7 @@ def edgectl(*arguments):
 
 def in_controller_and_replay(export, folder):
     keys = "".join(f"{key} = {json.dumps(value).replace(':', ' =')}\n" for key, value in export.keys.items())
+    keys += 'period = "1s"\n' if export.keys.keys() & {"window", "state"} else ""
     files = {path.name: path.read_bytes() for path in folder.glob("m.onnx*")}
     plant = Recording(folder, CONFIG.format(cycle="1s") + (export.config or keys), files)
     for row in ROWS.tolist():

@@ -1,5 +1,7 @@
 """Other tools' models: names, windows, state, text and weight files, in the block and in `predict`."""
 
+import zipfile
+
 import numpy as np
 import onnx
 import pytest
@@ -18,7 +20,8 @@ from tests.core.rig import Rig
 
 ROWS = np.random.default_rng(0).normal(size=(30, 2))
 TABLE = Table.from_arrays({"a": ROWS[:, 0], "b": ROWS[:, 1]}, times_s=np.arange(30.0))
-PAIR = 'inputs = ["a", "b"]\n'
+UNTIMED_PAIR = 'inputs = ["a", "b"]\n'
+PAIR = UNTIMED_PAIR + 'period = "1s"\n'
 
 
 def model(signature, body, **weights):
@@ -89,6 +92,30 @@ def test_a_window_lies_along_the_models_sequence_axis(shape, to_time_first, resu
 def test_what_cannot_be_known_is_asked_for(shape, order, keys, message):
     with pytest.raises(ConfigError, match=message):
         rig_of(gru(shape, order), PAIR + keys)
+
+
+def test_a_model_with_memory_is_not_run_at_a_guessed_period():
+    windowed = gru("[p, q, 2]", [1, 0, 2])
+    recurrent = gru("[p, q, 2]", [1, 0, 2], "y, float[] h", ', "", "", h_in')
+    for content, keys in [(windowed, "window = 5"), (recurrent, 'state = { h_in = "h" }')]:
+        with pytest.raises(ConfigError, match=r"period: is required.*training rows"):
+            rig_of(content, UNTIMED_PAIR + keys)
+    assert live(windowed, UNTIMED_PAIR + "window = 1")[-1] == pytest.approx(first_unit(ROWS[-1:]), abs=1e-5)
+
+
+def test_a_frameworks_own_file_is_told_to_be_exported(tmp_path):
+    with zipfile.ZipFile(tmp_path / "net.pt", "w") as archive:  # As torch.save lays it out.
+        archive.writestr("net/data.pkl", "")
+    with pytest.raises(ConfigError, match=r"PyTorch or Keras.*export it to ONNX"):
+        rig_of((tmp_path / "net.pt").read_bytes(), PAIR)
+
+
+def test_a_long_list_of_inputs_is_cut_short_and_says_so():
+    wide = model("(float[n, 80] x) => (float[] y)", "y = MatMul(x, w)", w=np.ones((80, 1)))
+    with pytest.raises(ConfigError, match=r"x_39 and 40 more\. Earlier"):
+        rig_of(wide, PAIR)
+    with pytest.raises(InputError, match="x_39 and 40 more"):
+        predict(parse_onnx(wide), TABLE, inputs=["a", "b"])
 
 
 def test_a_told_axis_and_a_flat_window():

@@ -85,7 +85,7 @@ def _by_name(columns: list[Column]) -> dict[str, Column]:
 
 def _check_count(names: Sequence[str], variables: Sequence[Variable]) -> None:
     if len(names) != len(variables):
-        wanted = ", ".join(variable.name for variable in variables[:30])
+        wanted = listed([variable.name for variable in variables], 40)
         raise InputError(
             f"the model takes {len(variables)} inputs ({wanted}), not {len(names)}: name their columns with "
             "--inputs, and give --window for earlier rows or --state for a recurrent state"
