@@ -359,6 +359,8 @@ class Simulation:
         lasting = {"overrun", "system.recovery"} if self.started_on_an_edit else {"overrun"}
         alarms = [alarm for alarm in self.ask("status")["alarms"] if alarm["name"] not in lasting]
         alarms = [alarm for alarm in alarms if "keeps losing" not in alarm["message"]]
+        # These sensors have no noise, so after a long burst of forced readings they truly go flat.
+        alarms = [alarm for alarm in alarms if not alarm["name"].endswith(".frozen")]
         standing = [alarm for alarm in alarms if alarm["state"] in ("active", "acknowledged")]
         modes = {watch.mode for watch in self.watches}
         require(modes == {"auto"} and not standing, "it recovers", modes, standing)
