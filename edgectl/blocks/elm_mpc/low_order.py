@@ -136,6 +136,10 @@ class LowOrderModel(Model):
             self.reference_responses(TIMED_PERIODS) * importance[:, :, None], float(self.longest_wait)
         )
 
+    def own_timing(self) -> Timing:
+        """With every signal counted by its spread in training."""
+        return self.timing(1 / self.response_scale[:, :, 0])
+
     def load_lags(self, timing: Timing) -> Floats:
         return timing.lags
 
@@ -317,9 +321,10 @@ class LowOrderForecaster(Forecaster):
         variants = np.repeat(model.pairs[:, None], len(adaptation.CANDIDATES), axis=1)
         delays, lags = adaptation.CANDIDATES.T[:, :, None]
         dead_times = variants[..., DEAD_TIME]
-        # A valve that has slowed delays all that it acts on alike.
+        # A valve that has slowed delays all that it acts on alike. Saved state must fit these candidates
+        # after any edit of the config, so they come from the model alone.
         usual = dead_times.copy()
-        usual[..., : len(model.signs)] = timing.valve_dead_times
+        usual[..., : len(model.signs)] = model.own_timing().valve_dead_times
         dead_times[:] = np.maximum(dead_times + (delays - 1) * np.maximum(usual, 2.0), 0.0)
         variants[..., LAG] *= lags
         self._equations = model.equations(variants)

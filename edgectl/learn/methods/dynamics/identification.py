@@ -211,12 +211,11 @@ def _without_spikes(values: Floats) -> Floats:
 
 def _low_order_at_its_period(data: Dataset, request: Request, trial: LowOrderModel, series: Series) -> Fitted:
     """It has no lags that must cover the dead time, so it can act sooner than the regressions."""
-    importance = 1 / trial.response_scale[:, :, 0]
     if not request.stride and series.stride > 1:
-        rows = trial.timing(importance).horizon * series.stride
+        rows = trial.own_timing().horizon * series.stride
         least = max(rows / LONGEST_HORIZON, len(series) * series.stride / MOST_LOW_ORDER_ROWS)
         series = data.series(min(int(np.ceil(least)), series.stride))
     model, outputs = _fit_low_order(data, request, series)
-    responses = model.reference_responses(2 * model.timing(importance).horizon)
+    responses = model.reference_responses(2 * model.own_timing().horizon)
     shares = np.array([each.gain_errors[: series.valves] for each in outputs]).T[:, :, None]
     return Fitted(model, series, Gains(responses, np.abs(responses) * np.nan_to_num(shares, posinf=0.0)), [])
