@@ -172,7 +172,7 @@ class Assembly:
         )
         priced, spared, max_moves, min_moves, move_costs, deadbands = rows
         by_valve = self.spans, priced != 0, spared != 0, max_moves, min_moves, move_costs, deadbands
-        return tuning.Wishes(self.tolerances, held, *by_valve, starts, *times)
+        return tuning.Wishes(self.tolerances, held, self.objective.signs != 0, *by_valve, starts, *times)
 
     def main_valves(self, reference: Floats, wiring: Wiring) -> dict[int, int]:
         """For each controlled variable's row, the valve with the largest relative gain on it.

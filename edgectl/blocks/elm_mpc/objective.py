@@ -19,7 +19,7 @@ from edgectl.core.wiring import Wiring
 from firmware_io.quality import SUBSTITUTED
 
 NOISE_MULTIPLE = 6.0
-# Unless its cost is stated, a valve that nothing else needs goes back to `rest` in about this share of a
+# Unless its cost is stated, being away from `rest` costs as much as each move of a return in this share of a
 # horizon.
 REST_HORIZONS = 0.25
 # A move never costs less than it would at this share of the trained gain.
@@ -95,7 +95,7 @@ class Objective:
         self.goals, self.valves, self.tuned = (
             np.zeros((outputs, 7)),
             np.zeros((valves, 11)),
-            np.full((valves, 5), nan),
+            np.full((valves, 6), nan),
         )
         self.goals[:, planner.FLOOR], self.goals[:, planner.CEILING] = -inf, inf
         self.valves[:, planner.PINNED] = self.tuned[:, planner.STATED_COST] = 1.0
@@ -158,6 +158,7 @@ class Objective:
         self.moves, self.path = np.zeros(len(self.valves)), np.zeros_like(forecaster.free)
         self.tuned[:, planner.RELATIVE_COST] = tuning.move_costs
         self.tuned[:, planner.LEAST_EFFECT] = LEAST_GAIN**2 * tuning.effects
+        self.tuned[:, planner.LEAST_COST] = tuning.least_costs
         for index, valve in valves.items():
             if valve.tunes_deadband:
                 self.tuned[index, planner.RELATIVE_DEADBAND] = tuning.deadbands[index]

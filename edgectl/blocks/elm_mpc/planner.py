@@ -17,7 +17,7 @@ SETPOINT, SLOPE, WEIGHT, FLOOR, CEILING, LIMIT_WEIGHT, OUTPUT_COST = range(7)
 # The columns of `Problem.valves`, which has a row per valve.
 HELD, LOW, HIGH, REACH, MOVE_COST, COST, REST, REST_COST, DEADBAND, PINNED, MIN_MOVE = range(11)
 # The columns of what `weigh_moves` is given.
-STATED_COST, RELATIVE_COST, RELATIVE_DEADBAND, RELATIVE_REST_COST, LEAST_EFFECT = range(5)
+STATED_COST, RELATIVE_COST, RELATIVE_DEADBAND, RELATIVE_REST_COST, LEAST_EFFECT, LEAST_COST = range(6)
 
 STICTION_DEADBAND = 0.65  # The least worked-out deadband, as a share of the least move.
 MOST_PIECES = 40
@@ -272,7 +272,8 @@ def weigh_moves(problem: Problem, weights: Floats, tuned: Floats, back_off: floa
         effect /= problem.free.shape[1]
         own = tuned[index]
         effect = max(effect, own[LEAST_EFFECT])
-        cost = own[RELATIVE_COST] * effect if isnan(own[STATED_COST]) else own[STATED_COST]
+        worked_out = max(own[RELATIVE_COST] * effect, own[LEAST_COST])
+        cost = worked_out if isnan(own[STATED_COST]) else own[STATED_COST]
         valve[MOVE_COST] = cost * back_off
         if not isnan(own[RELATIVE_DEADBAND]):
             deadband = own[RELATIVE_DEADBAND] / sqrt(effect * back_off)

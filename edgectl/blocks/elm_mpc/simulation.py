@@ -29,8 +29,7 @@ class Cases(NamedTuple):
     setpoints: Floats  # Output, lane.
     valve_loads: Floats  # Valve, lane.
     output_loads: Floats  # Period, output, lane.
-    noise: Floats  # Period, output, lane.
-    real_shares: Floats  # By output.
+    noise: Floats  # Period, output, lane. It is all in the readings, or it would hide what tuning changes.
     gain_factors: Floats  # Valve, lane.
     extra_delays: Floats  # Valve, lane.
 
@@ -113,12 +112,11 @@ def run_closed(linear: Linear, law: Law, gains: Floats, cases: Cases) -> tuple[F
         for output in range(outputs):
             _add_terms(linear, signals, now, output)
             for lane in range(lanes):
-                noise, share = cases.noise[period, output, lane], cases.real_shares[output]
-                signals[now, output, lanes + lane] += signals[now - 1, output, lanes + lane] + share * noise
+                signals[now, output, lanes + lane] += signals[now - 1, output, lanes + lane]
                 truths[period, output, lane] = truth = (
                     signals[now, output, lanes + lane] + cases.output_loads[period, output, lane]
                 )
-                change, reading = signals[now, output, lane], truth + (1.0 - share) * noise
+                change, reading = signals[now, output, lane], truth + cases.noise[period, output, lane]
                 signals[now, output, lane] = loads.correct(
                     estimates, output * lanes + lane, gains, output, change, reading
                 )

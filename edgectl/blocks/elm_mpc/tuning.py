@@ -23,7 +23,8 @@ STEP_TOLERANCES = 10.0
 TOLERANCE_SIGMAS = (6.0, 30.0)  # In the steps, a tolerance counts as no less or more than this much noise.
 MOST_CAUTION = 2.2  # The largest further factor on the gains of the steeper plants below.
 LARGEST_STEP = 0.15  # What a step may ask of a valve, as a share of its range.
-WEIGHTS = (0.6, 0.4, 0.4)  # On the logarithms of the error after setpoints, that after loads, and the travel.
+# On the logarithms of the error after setpoints, that after loads, and the travel.
+WEIGHTS = (0.7, 0.3, 0.37)
 # The plants on which it should do well: weight, factor on the gains, added share of the dead time.
 LIKELY = ((3.0, 1.0, 0.0), (1.0, 1.3, 0.0), (1.0, 0.75, 0.0), (1.0, 1.0, 0.25))
 # Those on which it must still settle: factors on the even and the odd valves' gains, added dead time.
@@ -60,6 +61,7 @@ class Wishes:
 
     tolerances: Floats  # By output; infinite where it is not controlled.
     held: Mask  # By output: whether it has a setpoint.
+    acts: Mask  # By valve and output: false where the effect is ruled out, so that no plan counts on it.
     spans: Floats  # By valve; zero where the block does not move it.
     priced: Mask  # By valve: whether a price keeps it at a limit most of the time.
     spared: Mask  # By valve: whether it has a price or a place to rest, and so should not work hard.
@@ -71,10 +73,6 @@ class Wishes:
     offset_periods: float
     early_periods: float
 
-    @property
-    def importance(self) -> Floats:
-        return self.spans[:, None] / self.tolerances
-
 
 class Tuning(NamedTuple):
     """A valve's *effect* is the mean square of its step responses over the horizon, in tolerances.
@@ -85,6 +83,7 @@ class Tuning(NamedTuple):
 
     move_costs: Floats
     deadbands: Floats
+    least_costs: Floats  # In the plant's units: a spared valve is spared whatever its gain.
     effects: Floats  # In the model as it was trained.
     gains: Floats  # Back-off, output, column of `loads`.
     estimator_periods: Floats
@@ -110,6 +109,7 @@ class Tuner:
         moved = wishes.spans > 0
         self.moved = np.flatnonzero(moved & ~wishes.priced if (moved & ~wishes.priced).any() else moved)
         self.noise = np.maximum(model.noise, np.nan_to_num(wishes.tolerances / 100, posinf=0.0))
+        self.least_costs = wishes.spared / np.maximum(SPARED_MOVE * wishes.spans, 1e-100) ** 2
         self.load_lags = model.load_lags(timing)
         self.step_factor, self.caution = self._step_factor(), self._caution()
         self.tolerances = wishes.tolerances * self.step_factor
@@ -143,7 +143,7 @@ class Tuner:
         signals[depth, pushed, entries + pushed] = 1.0
         run_free(linear, signals)
         paths = signals[depth:, :outputs]
-        self.responses = paths[:, :, entries + outputs :]  # Period, output, valve.
+        self.responses = paths[:, :, entries + outputs :] * self.wishes.acts.T  # Period, output, valve.
         self.effects = np.maximum(
             ((self.responses / self.wishes.tolerances[:, None]) ** 2).mean(axis=0).sum(axis=0), 1e-300
         )
@@ -218,15 +218,7 @@ class Tuner:
         )
         noise[:, :, self.likely :] = 0.0
         delays = np.maximum(timing.valve_dead_times, 1.0)[:, None] * lates
-        self.cases = Cases(
-            setpoints,
-            valve_loads,
-            arrived[:, :, None] * output_loads,
-            noise,
-            self.model.real_shares,
-            factors,
-            delays,
-        )
+        self.cases = Cases(setpoints, valve_loads, arrived[:, :, None] * output_loads, noise, factors, delays)
 
     def _output_gains(
         self, output: int, periods: float, lag_factor: float, damping: float, slower: float
@@ -247,7 +239,7 @@ class Tuner:
         """The move costs in the plant's units, the estimator's times and its gains."""
         wishes, valves = self.wishes, len(self.effects)
         costs = self.effects * np.exp2(point[COST] + np.array(point[SHARED : SHARED + valves]))
-        costs = np.maximum(costs, wishes.spared / np.maximum(SPARED_MOVE * wishes.spans, 1e-100) ** 2)
+        costs = np.maximum(costs, self.least_costs)
         costs = np.where(np.isnan(wishes.move_costs), costs, wishes.move_costs)
         times = np.exp2(np.maximum(point[TIME] + np.array(point[SHARED + valves :]), BOUNDS[TIME][0]))
         gains = [
@@ -269,9 +261,7 @@ class Tuner:
         deadbands = deadband_tolerances * np.abs(
             on_setpoints * np.where(self.scales, wishes.tolerances, 0)
         ).max(axis=1)
-        deadbands = np.maximum(
-            np.minimum(deadbands, WIDEST_DEADBAND * wishes.spans), STICTION_DEADBAND * wishes.min_moves
-        )
+        deadbands = np.minimum(deadbands, WIDEST_DEADBAND * wishes.spans)
         deadbands = np.where(np.isnan(wishes.deadbands), deadbands, wishes.deadbands)
         on_past, on_noise = on_paths[:, :entries].copy(), on_paths[:, entries:].copy()
         limits = deadbands, wishes.min_moves, wishes.max_moves, wishes.spans / 2
@@ -279,7 +269,11 @@ class Tuner:
 
     def simulate(self, point: Point) -> tuple[Floats, Floats]:
         costs, _, gains = self._settings(point)
-        return run_closed(self.linear, self._law(costs, gains, 2 ** point[DEADBAND]), gains, self.cases)
+        law, wishes = self._law(costs, gains, 2 ** point[DEADBAND]), self.wishes
+        # Stiction does not follow the gain as the worked-out deadband does, so its floor is no part of that.
+        floors = STICTION_DEADBAND * wishes.min_moves * np.isnan(wishes.deadbands)
+        law = law._replace(deadbands=np.maximum(law.deadbands, floors))
+        return run_closed(self.linear, law, gains, self.cases)
 
     def cost(self, point: Point) -> float:
         truths, positions = self.simulate(point)
@@ -329,9 +323,8 @@ class Tuner:
         costs, times, gains = self._settings(point)
         deadbands = self._law(costs, gains, 2 ** point[DEADBAND]).deadbands
         backed_off = [self._settings(point, BACK_OFF_TIME**level)[2] for level in range(BACK_OFFS + 1)]
-        return Tuning(
-            costs / self.effects, deadbands * np.sqrt(self.effects), self.effects, np.array(backed_off), times
-        )
+        relative = costs / self.effects, deadbands * np.sqrt(self.effects)
+        return Tuning(*relative, self.least_costs, self.effects, np.array(backed_off), times)
 
 
 def _descend(

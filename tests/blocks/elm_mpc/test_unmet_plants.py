@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks._newcomer import Trial, bench_for, mpc_overrides, train
-from edgectl.blocks.elm_mpc import loads, low_order
+from edgectl.blocks.elm_mpc import loads, low_order, planner
 from edgectl.blocks.elm_mpc.reading import dynamics_model
 from edgectl.core.stored import decode, encode
 from edgectl.learn.methods.dynamics.identification import _best
@@ -158,6 +158,33 @@ def test_a_stated_move_cost_overrides_the_worked_out_one(trial_of):
         trial_of("four_lags", **each).step_setpoints() for each in ({}, {"valves.valve.move_cost": 5})
     )
     assert stated.travel < 0.6 * own.travel and stated.iae > own.iae
+
+
+def test_an_effect_that_is_ruled_out_has_no_part_in_the_tuning(trial_of):
+    mpc = block(trial_of("wood_berry", **{"controlled.top.gains.steam": "0"}))
+    tuning = mpc.design.tuning
+    assert mpc.objective.valves[:, planner.MOVE_COST] == pytest.approx(tuning.move_costs * tuning.effects)
+
+
+def test_a_fallen_gain_neither_widens_a_sticky_valves_deadband_nor_makes_a_spared_valve_cheap(trial_of):
+    mpc = block(trial_of("level", **{"valves.valve.min_move": 1.0, "valves.valve.rest": 0.0}))
+    columns = [planner.MOVE_COST, planner.DEADBAND]
+    before = mpc.objective.valves[0, columns]
+    mpc.forecaster.responses /= 2
+    mpc.objective.solve(mpc.valves, [0], 1.0)
+    assert mpc.objective.valves[0, columns] == pytest.approx(before)
+
+
+def test_new_limits_on_a_valve_keep_the_estimates_and_what_was_learned(trial_of):
+    old = trial_of("wardle_wood")
+    valve = block(old).valves[1]
+    limits = [old.bench.panel[valve.name] + share * valve.span for share in (-0.1, 0.1)]
+    new = trial_of("wardle_wood", **{f"valves.{valve.name}.limits": limits})
+    old.bench.plant.disturbance["gain_factor"] = 1.6
+    old.step_setpoints()
+    new.bench.controller.restore(decode(encode(old.bench.controller.snapshot())))
+    assert block(old).coefficients.any() and np.array_equal(block(new).coefficients, block(old).coefficients)
+    assert np.array_equal(block(new).forecaster.estimates, block(old).forecaster.estimates)
 
 
 def test_a_snapshot_from_the_middle_of_a_lesson_goes_on_bit_for_bit(trial_of):

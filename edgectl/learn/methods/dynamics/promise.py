@@ -118,6 +118,7 @@ def promise_of(
     wishes = tuning.Wishes(
         tolerances=tolerances,
         held=np.ones(outputs, bool),
+        acts=model.signs != 0,
         spans=spans,
         priced=never,
         spared=never,
@@ -133,7 +134,7 @@ def promise_of(
         tuner = tuning.Tuner(model, timing, wishes)
         nominal = slice(tuner.likely // len(tuning.LIKELY))
         mpc = Runs(*(each[:, :, nominal] for each in tuner.simulate(tuner.search())))
-    cases = Cases(*(each[..., nominal] if each.ndim > 1 else each for each in tuner.cases))
+    cases = Cases(*(each[..., nominal] for each in tuner.cases))
     pi = _run_pi(model, loops, period_s, cases, spans / 2)
     return Promise(model, period_s, tolerances, loops, is_present, cases.setpoints, mpc, pi)
 
@@ -179,13 +180,12 @@ def _run_pi(model: Model, loops: list[PiLoop], period_s: float, cases: Cases, re
     gains, repeats = np.zeros((2, len(reaches), outputs))
     for valve, output, gain, integral_time_s in loops:
         gains[valve, output], repeats[valve, output] = gain, gain * period_s / integral_time_s
-    real_noise = cases.noise * cases.real_shares[:, None]
-    truths = cases.output_loads + np.cumsum(real_noise, axis=0) + responses @ cases.valve_loads
+    truths = cases.output_loads + responses @ cases.valve_loads
     valves, resets = np.zeros((periods + 1, len(reaches), lanes)), np.zeros((len(reaches), lanes))
     errors, limits = cases.setpoints, (-reaches[:, None], reaches[:, None])
     for now in range(periods):
         valves[now + 1] = np.clip(gains @ errors + resets, *limits)
         resets = np.clip(resets + repeats @ errors, *limits)
         truths[now:] += responses[: periods - now] @ (valves[now + 1] - valves[now])
-        errors = cases.setpoints - (truths[now] + cases.noise[now] - real_noise[now])
+        errors = cases.setpoints - (truths[now] + cases.noise[now])
     return Runs(truths, valves[1:])
