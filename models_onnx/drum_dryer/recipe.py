@@ -16,7 +16,7 @@ from models_onnx.history import exported
 
 FIRST_SEED = TUNING_SEED + 20_000_000
 QUALITIES = ("moisture", "temperature", "cooled_moisture")
-DISTURBANCES = ("inlet_moisture", "throughput")
+DISTURBANCES = ("inlet_moisture", "throughput", "steam_supply")
 # The study's 15 factors, then what the config derives from the throughput and the inlet moisture.
 FACTORS = (
     *("cut_width", "inlet_moisture", "tunnel_valve", "total", "tunnel_steam"),
@@ -36,7 +36,7 @@ def build(folder: Path) -> None:
     network(exported(runs)).save(folder / "quality.onnx")
 
 
-def excited_history(batches: int = 16) -> Table:
+def excited_history(batches: int = 40) -> Table:
     """Two-hour batches under the PI loop, at several throughputs, with a test signal on each target."""
     names, runs = (*QUALITIES[:2], *TARGETS, *DISTURBANCES), []
     for number in range(batches):
@@ -53,7 +53,7 @@ def dynamics(table: Table, layers: tuple[int, ...] = (16, 12)) -> Trained:
     gains = {f"moisture:{target}": "-" for target in TARGETS} | {"moisture:temperature": "0"}
     options = {"valves": TARGETS, "gains": gains, "control_period": "15s", "layers": layers}
     options["structure"] = "elm"
-    return train(Dynamics.model_validate(options), table, target=QUALITIES[:2], inputs=DISTURBANCES, lags=36)
+    return train(Dynamics.model_validate(options), table, target=QUALITIES[:2], inputs=DISTURBANCES, lags=32)
 
 
 def routine_batch(number: int, dynamics_path: Path | None = None) -> Recording:
