@@ -40,6 +40,12 @@ def test_it_recovers_a_known_gain_dead_time_and_lag():
     assert pid["action"] == "direct"
 
 
+def test_it_names_the_signs_that_the_block_will_ask_for():
+    unsigned, signed = trained_on(first_order()), trained_on(first_order(), gains={"moisture:steam": "-"})
+    assert "--gains moisture:steam=-" in "".join(unsigned.outcome.lines())
+    assert "--gains" not in "".join(signed.outcome.lines())
+
+
 def test_pi_settings_follow_the_simc_rule():
     times_s = np.arange(1, 61) * 10.0
     tuning = tune("steam", "moisture", 2 * (1 - np.exp(-np.maximum(times_s - 40, 0) / 100)), 10.0)

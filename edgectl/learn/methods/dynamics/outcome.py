@@ -1,5 +1,6 @@
 """What `train dynamics` tells the engineer: scores, step responses and PI settings."""
 
+import shlex
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -89,8 +90,19 @@ class DynamicsFit(SeriesFit):
             f"  {row['valve']} on {row['output']}: {row['gain']:+.3g} ± {row['error']:.2g}"
             for row in self._gain_rows()
         ]
-        lines.append("RMS errors on held-out rows:")
+        lines += [*self._missing_signs(), "RMS errors on held-out rows:"]
         return lines + [self._score_line(row) for row in range(len(self.model.outputs))] + self.advice.lines()
+
+    def _missing_signs(self) -> list[str]:
+        """The block refuses a valve with no stated sign, and that is better learned now."""
+        unsigned = ~(np.abs(self.model.signs) == 1).any(axis=1)
+        found = self.gains.clear_signs * (self.model.signs != 0) * unsigned[:, None]
+        signs = ",".join(
+            f"{self.model.outputs[row]}:{self.model.valves[place]}={'+' if found[place, row] > 0 else '-'}"
+            for place, row in np.argwhere(found).tolist()
+        )
+        advice = f"elm_mpc needs a sign for each valve. If these are right, add --gains {shlex.quote(signs)}"
+        return [advice] if signs else []
 
     def _score_line(self, row: int) -> str:
         name, scale = self.model.outputs[row], self.model.scale[row]
