@@ -145,6 +145,7 @@ class NoiseTrace:
     usual_step: float = 0.0  # A running median, at reversals only, so that no trend or spike enlarges it.
     recent_step: float = 0.0
     noise_step: float = inf  # The least that the usual step has been while it looked like noise.
+    thawing_step: float = 0.0  # The last step, if it ended a freeze.
 
     def note_change(self, value: float, elapsed_s: float, longest_pause_s: float) -> None:
         step, pause_s = value - self.value, self.flat_s + elapsed_s
@@ -170,7 +171,10 @@ class NoiseTrace:
         self.recent_step += (abs(step) - self.recent_step) / 2
         # A frozen transmitter can still spike, and the pause before that says nothing of its update rate.
         is_spike = self.frozen_after_s < inf and abs(step) > self.SPIKE_STEPS * self.usual_step
-        if not (was_frozen or is_spike):
+        # But one that goes from rest to rest, and not back again, is set by somebody.
+        is_set = was_frozen and self.thawing_step not in (0.0, -step)
+        self.thawing_step = step * was_frozen
+        if is_set or not (was_frozen or is_spike):
             self.usual_pause_s -= self.usual_pause_s / self.MEMORY_CHANGES
             self.usual_pause_s = max(self.usual_pause_s, min(pause_s, 2 * longest_pause_s))
         is_noisy = is_coarse or self.coarse_share >= self.LEAST_COARSE_SHARE

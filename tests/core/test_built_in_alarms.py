@@ -89,6 +89,20 @@ def test_a_spike_does_not_teach_that_a_frozen_input_is_a_slow_one(spikes):
     assert "a.frozen" in standing(one)
 
 
+def test_a_setpoint_that_once_looked_noisy_stops_alarming_when_it_goes_from_rest_to_rest():
+    one = tank()
+    feed(one, [value for value in noise(40, 0.5) for _ in range(5)])
+    alarms = [one.step(600, a=value) and "a.frozen" in standing(one) for value in (30, 31, 29, 32, 30.5, 28)]
+    assert alarms == [True, True, False, False, False, False]
+
+
+def test_a_frozen_input_that_reads_wrong_for_a_while_alarms_again():
+    one = tank()
+    feed(one, noise(200))
+    alarms = [one.step(200, a=value) and "a.frozen" in standing(one) for value in (30, 44, 30)]
+    assert alarms == [True, True, True]
+
+
 def test_a_rare_dropout_is_no_alarm():
     one = tank()
     feed(one, ([math.nan] + [30.0] * 100) * 10)
