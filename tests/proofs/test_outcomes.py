@@ -10,7 +10,7 @@ from edgectl.core.controller import Controller
 from edgectl.runtime.commands import requests
 from firmware_io.scanner import Scanner
 from tests.proofs.outcomes.design import VALVE, Design
-from tests.proofs.outcomes.faults import Gap, Local, Restart, Surge, Wrong
+from tests.proofs.outcomes.faults import NOTICE_LOSS_S, Gap, Local, OtherMaster, Restart, Surge, Wrong
 from tests.proofs.outcomes.run import SEEDS_PER_TWIN, run_seed
 
 
@@ -100,6 +100,12 @@ def lasting(kind, length_s, detail=""):
     return fault
 
 
+def other_master(run, random):
+    one = OtherMaster(run, random, 25)
+    one.raw, one.every_s, one.length_s, one.notice_s = 2000, 0.1, 25, NOTICE_LOSS_S
+    return one
+
+
 CASES = {
     "the valve is astray": (gap(0.1), after_a_bad_level(misreading)),
     "the valve is astray, abandoned": (gap(0.1), after_a_bad_level(abandoning)),
@@ -115,6 +121,10 @@ CASES = {
     "a lasting fault has no alarm": (gap(12), in_status(renaming_alarms)),
     "the valve leaves auto with no alarm": (gap(9), in_status(lambda shown: shown.update(alarms=[]))),
     "status is untrue": (gap(15), in_status(lambda shown: shown["outputs"][VALVE].update(value=40.0))),
+    "status is untrue, beside another master": (
+        other_master,
+        in_the_config("start =", "follow_within = 100\nstart ="),
+    ),
 }
 
 

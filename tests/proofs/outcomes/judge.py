@@ -326,10 +326,12 @@ class Judge:
         # It may have moved since the cycle began. If it is not ours, its transmitter may be what is shown.
         is_true = abs(min(output["value"], 100) - min(held, 100)) <= NEAR
         is_true = is_true or abs(output["value"] - self._valve) < STEP
-        # Another master's write shows only once it has been noticed, which has a time limit of its own.
-        is_true = is_true or (
-            abs(output["value"] - self._written_before) < STEP and self._any(faults.OtherMaster)
+        # Another master's write shows only once it has been noticed.
+        is_unnoticed = any(
+            isinstance(one, faults.OtherMaster) and self.run.time_s - one.began_s <= one.notice_s
+            for one in self.faults
         )
+        is_true = is_true or (is_unnoticed and abs(output["value"] - self._written_before) < STEP)
         is_true = is_true or (isnan(output["value"]) and self._valve_is_cut_off())
         is_true = is_true or (not is_ours and self._any(signal="position"))
         if self.mode == "safe" and is_ours and held and not self.design.holds:
