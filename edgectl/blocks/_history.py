@@ -8,10 +8,10 @@ from statistics import median_low
 from edgectl.core.block import TIME_TOLERANCE_S
 from edgectl.core.signals import SignalInfo, SignalTable
 from edgectl.core.stored import Stored
+from edgectl.core.timers import glitch_time_s
 from edgectl.core.wiring import Wiring
 
 LONGEST_PAUSE_S = 5.0
-LONGEST_GLITCH_S = 1.0
 
 
 def minmod(first: float, second: float) -> float:
@@ -24,13 +24,6 @@ def minmod(first: float, second: float) -> float:
 def longest_pause_s(infos: Iterable[SignalInfo], cycle_s: float) -> float:
     """A block rides through a gap of up to this length, and starts anew after a longer one."""
     return max(LONGEST_PAUSE_S, 3 * cycle_s, *(info.ready_after_s for info in infos))
-
-
-def glitch_time_s(infos: Iterable[SignalInfo]) -> float:
-    """How long one wrong reading stands: a little over a poll, as an input is stale after three."""
-    return max(
-        (max(LONGEST_GLITCH_S, 0.4 * info.ready_after_s) for info in infos if info.clock >= 0), default=0.0
-    )
 
 
 class StartCheck:
@@ -46,7 +39,7 @@ class StartCheck:
     PROBATION_INTERVALS = 10
     OUTLIER_DEVIATIONS = 6.0  # Median absolute deviations. A steady trend reaches about two.
     LEAST_NOISE_SHARE = 0.02  # Of a glitch. A signal that dithers between two counts has no spread.
-    ABRUPT_SHARE = 0.1  # Of the largest step back. Behind a lag, a spike leaves more slowly than it came.
+    ABRUPT_SHARE = 0.1  # Of the largest step back.
     state = Stored(
         last="last",
         gap_s="gap_s",
@@ -56,6 +49,8 @@ class StartCheck:
         suspect="suspect",
         taken_back="taken_back",
         largest_return="largest_return",
+        tail_s="tail_s",
+        left="left",
         noise="noise",
         probation_s="probation_s",
     )
@@ -76,6 +71,8 @@ class StartCheck:
         self.suspect = 0.0  # How much of `taken` may have been a glitch.
         self.taken_back = 0.0  # How much of that has gone since.
         self.largest_return = 0.0  # In one cycle, since the signal last jumped out again.
+        self.tail_s = 0.0  # For so much longer, a move out may be the tail of a spike behind a lag.
+        self.left = 0.0  # How far the signal has moved out in that time, or else in this cycle.
         self.noise = 0.0  # A correction up to this size may be no more than that.
         self.probation_s = 0.0
 
@@ -95,11 +92,17 @@ class StartCheck:
             self.started()
             return jump
         self.probation_s -= dt_s
+        self._note_leaving(jump if self.suspect > 0 else -jump, dt_s)
         return self._follow(value, jump)
 
-    def _follow(self, value: float, jump: float) -> float:
-        if jump * self.suspect > 0 and abs(jump) >= self.ABRUPT_SHARE * self.largest_return:
+    def _note_leaving(self, outwards: float, dt_s: float) -> None:
+        abrupt = self.ABRUPT_SHARE * self.largest_return
+        self.left = max(self.left * (self.tail_s > 0) + outwards, 0.0)
+        self.tail_s = self.interval_s if -outwards > abrupt else self.tail_s - dt_s
+        if self.left >= abrupt:
             self.largest_return = 0.0
+
+    def _follow(self, value: float, jump: float) -> float:
         back = minmod(value - self.taken, -self.suspect)
         if abs(back) < abs(self.suspect) / 4:
             back = 0.0

@@ -6,13 +6,14 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from edgectl.blocks._history import SampleClock, StartCheck, glitch_time_s, longest_pause_s, minmod
+from edgectl.blocks._history import SampleClock, StartCheck, longest_pause_s, minmod
 from edgectl.blocks._single import LONGEST_STEP_CYCLES
 from edgectl.config.problems import SettingError
 from edgectl.core.block import TIME_TOLERANCE_S, Block, BlockSettings, Tick
 from edgectl.core.expression import Expression
 from edgectl.core.signals import LIMITED, TRACKING, UNCONNECTED
 from edgectl.core.stored import New, Stored
+from edgectl.core.timers import glitch_time_s
 from edgectl.core.wiring import Wiring
 from firmware_io.quality import BAD, STALE
 from firmware_io.schema import Duration, Period, Range

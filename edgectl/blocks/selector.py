@@ -5,10 +5,10 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from edgectl.blocks._history import glitch_time_s
 from edgectl.core.block import Block, BlockSettings, Tick
 from edgectl.core.signals import LIMITED, TRACKING
 from edgectl.core.stored import New, Stored
+from edgectl.core.timers import glitch_time_s
 from edgectl.core.wiring import Wiring
 from firmware_io.quality import BAD, GOOD, STALE
 

@@ -1,9 +1,20 @@
 """Timing a fault that comes and goes."""
 
+from collections.abc import Iterable
 from math import inf
 
 from edgectl.core.block import TIME_TOLERANCE_S
+from edgectl.core.signals import SignalInfo
 from edgectl.core.stored import Stored
+
+LONGEST_GLITCH_S = 1.0
+
+
+def glitch_time_s(infos: Iterable[SignalInfo]) -> float:
+    """How long one wrong reading stands: a little over a poll, as an input is stale after three."""
+    return max(
+        (max(LONGEST_GLITCH_S, 0.4 * info.ready_after_s) for info in infos if info.clock >= 0), default=0.0
+    )
 
 
 class FaultTimer:

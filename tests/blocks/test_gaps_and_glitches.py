@@ -197,6 +197,22 @@ def test_a_glitch_after_a_sound_start_is_forgotten_too(true, wrong):
     assert one.registers["valve"] == approx(twin.registers["valve"], abs=0.5)
 
 
+@pytest.mark.parametrize("lag", ["1s", "2s", "5s"])
+@pytest.mark.parametrize("samples", [1, 8])
+@pytest.mark.parametrize(("true", "wrong"), [(32, 0), (28, 50)])
+def test_a_spike_behind_a_lag_is_forgotten_after_a_start_from_a_true_step(true, wrong, samples, lag):
+    blocks = block("y", "lag", input="a", time=lag) + pid(**TANK | {"integral_time": "20min"}, pv="y")
+    twin, one = tank(blocks), tank(blocks)
+    for each, reading in ((twin, true), (one, wrong)):
+        each.mode("valve", "manual")
+        each.step(20, a=true)
+        each.mode("valve", "auto")
+        each.step(3)
+        each.step(samples, a=reading)
+        each.step(300, a=true)
+    assert one.registers["valve"] == approx(twin.registers["valve"], abs=0.6)
+
+
 @pytest.mark.parametrize("structure", ["feedforward", "sum"])
 def test_a_true_step_in_feedforward_acts_whole_soon_after_a_start(structure):
     one = in_auto_since(tank(*STRUCTURES[structure][:2]), {"b": 80}, {})
