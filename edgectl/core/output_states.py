@@ -33,7 +33,7 @@ CONDITIONS = {
     SIGNAL_LOST: "there is a fault, other than failing writes",
     RECOVERED: "it may resume, and has had no fault or interlock for `recovery_delay`",
     SOURCE_NOT_TRACKING: "its source has not tracked the valve for a cycle yet",
-    CLEAR_IN_LOCAL: "it may recover, its permit reads false, and the cause has gone",
+    CLEAR_IN_LOCAL: "it may recover, its permit has been false for over a second, and the cause has gone",
 }
 
 

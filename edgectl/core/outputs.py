@@ -14,7 +14,7 @@ from edgectl.core.output_states import TRIPPED, Consequence, action_for
 from edgectl.core.position import PositionCheck
 from edgectl.core.signals import IN_CONTROL, LIMITED, TRACKING, UNCONNECTED
 from edgectl.core.stored import New, Retired, Stored
-from edgectl.core.timers import Chatter, FaultTimer
+from edgectl.core.timers import Chatter, FaultTimer, glitch_time_s
 from edgectl.core.wiring import Wiring
 from firmware_io.quality import ALTERED, FAILING, GOOD, QUALITY_NAMES, RELINQUISHED, WRITTEN
 
@@ -58,6 +58,7 @@ class Output:
         position_check=New("check", since="0.3.0"),
         interrupted=New("interrupted", since="0.3.0"),
         given_start=New("given_start", since="0.3.0"),
+        local_from_s=New("local_from_s", since="0.3.0"),
         fault_since_s=Retired("0.3.0", convert="_take_0_2_timers"),
         astray_since_s=Retired("0.3.0"),
     )
@@ -105,6 +106,7 @@ class Output:
         self.source_told = False  # Its source has been told the position, so following it is no bump.
         self.started_s: float | None = None
         self.starting = True
+        self.local_from_s: float | None = None  # Until then, a permit that has just gone may be a glitch.
         self._start_afresh()
 
     def _start_afresh(self) -> None:
@@ -112,7 +114,7 @@ class Output:
         self.given_start = nan  # The operator's value, for a valve that has no starting point.
         self.clear_since_s: float | None = None
         self.reported_trip = ""
-        self.interrupted = False  # It lost its device in auto, and its source only waits.
+        self.interrupted = False  # It lost its device or permit in auto, and its source only waits.
         self.fault_timer.reset()
 
     def _take_0_2_timers(self, saved: dict[str, Any]) -> None:
@@ -164,25 +166,46 @@ class Output:
     def _check_permit(self, time_s: float) -> bool:
         """A permit that is lost is a fault, and not a "no": it stays as it was last seen."""
         permitted = self.values[self.permit] != 0
-        if permitted != self.permitted and self.table.quality[self.permit] == GOOD:
+        has_changed = permitted != self.permitted and self.table.quality[self.permit] == GOOD
+        if has_changed and not permitted:
+            self._withdraw(time_s)
+        if self.local_from_s is not None and time_s >= self.local_from_s - TIME_TOLERANCE_S:
+            self._hand_over()
+        if has_changed:
             self.take_permit(permitted)
             message = f"{self.settings.permit} is {'true' if permitted else 'not true: nothing is written'}"
             self.wiring.announce("permit", "given" if permitted else "withdrawn", message)
-            if not permitted and self.permit_chatter:
-                self.permit_chatter.note(time_s, self.table.infos[self.permit].ready_after_s)
         return self.permitted
 
+    def _withdraw(self, time_s: float) -> None:
+        """Writing stops at once, but a move that is under way outlasts a glitch."""
+        info = self.table.infos[self.permit]
+        self.local_from_s = time_s + glitch_time_s([info])
+        self.interrupted |= self.driving and self.mode == AUTO
+        if self.permit_chatter:
+            self.permit_chatter.note(time_s, info.ready_after_s)
+
+    def _hand_over(self) -> None:
+        self.source_told &= not self.interrupted
+        self.local_from_s, self.manual_value, self.interrupted = None, None, False
+
     def take_permit(self, permitted: bool) -> None:
-        self.permitted, self.driving, clear_since_s = permitted, False, self.clear_since_s
-        self._start_afresh()
-        self.clear_since_s = clear_since_s
+        self.permitted, self.driving, self.given_start, self.reported_trip = permitted, False, nan, ""
+        self.fault_timer.reset()
+        if permitted:
+            self.local_from_s = None
+
+    @property
+    def _is_in_local(self) -> bool:
+        return not self.permitted and self.local_from_s is None
 
     def _locate(self, status: int) -> None:
         """Find where the valve is. Our own demand counts only in an unbroken run of acknowledged writes."""
         if status & WRITTEN:
             self.was_written, self.given_start = True, nan
         elif self.was_written:
-            self.interrupted = self.source_told = self.driving and self.mode == AUTO
+            waits = self.interrupted and self.source_told
+            self.interrupted = self.source_told = waits or (self.driving and self.mode == AUTO)
             self.was_written = self.driving = False
         if self.driving and status & (WRITTEN | FAILING) == WRITTEN:
             self.check.doubt = ""
@@ -265,7 +288,7 @@ class Output:
         is_due = time_s - self.clear_since_s >= self.settings.recovery_delay_s - TIME_TOLERANCE_S
         if self.permitted:
             return table.RECOVERED if is_due and choice == "resume" and not self.needs_operator else 0
-        is_in_local = self.table.quality[self.permit] == GOOD
+        is_in_local = self._is_in_local and self.table.quality[self.permit] == GOOD
         return table.CLEAR_IN_LOCAL if is_in_local and (is_due or choice == "local") else 0
 
     def _wait(self, dt_s: float, status: int) -> float:
@@ -422,7 +445,7 @@ class Output:
             self.table.put(self.proposed, demand, self.table.quality[self.source])
         else:
             self.propose(self.values[self.source])
-        self.check.review(self.mode != SHADOW and self.permitted, demand, status, tick.dt_s)
+        self.check.review(not (self.mode == SHADOW or self._is_in_local), demand, status, tick.dt_s)
         if self.permit_alarm and self.permit_chatter:
             chatters = self.mode != SHADOW and self.permit_chatter.stands(tick.time_s)
             self.permit_alarm(f"{self.settings.permit} keeps coming and going" if chatters else None)

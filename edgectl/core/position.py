@@ -32,7 +32,8 @@ class PositionCheck:
         self.name, self.settings, self.table = wiring.name, settings, wiring.table
         self.index = wiring.table.indices[self.name]
         self.readback = -1 if settings.readback is None else wiring.reads("readback", settings.readback)
-        is_valve = settings.unit == "%" or settings.is_boolean
+        unit = settings.unit or (self.readback >= 0 and wiring.info(self.readback).unit)
+        is_valve = not unit or unit == "%" or settings.is_boolean
         self.is_setpoint = self.readback >= 0 and settings.permit is not None and not is_valve
         self.last_followed = nan  # Its last value that the PLC's loop kept up with, or that auto began at.
         self.alarm = wiring.shared.alarms.declare(f"{self.name}.not_following", "medium")

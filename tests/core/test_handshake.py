@@ -7,7 +7,7 @@ import pytest
 
 from edgectl.config.problems import ConfigError
 from edgectl.core.frame import AUTO, SAFE, Command, Notice
-from firmware_io.quality import FAILING, READ, RELINQUISHED
+from firmware_io.quality import FAILING, READ, RELINQUISHED, WRITTEN
 from tests.blocks.loops import block, config, pid, rig, successor
 from tests.core.rig import Rig
 
@@ -112,7 +112,7 @@ def tripped(keys=LOCAL):
 def choose_local_then_remote(one, position=40.0):
     one.status["valve"] = one.status["valve"] & FAILING | READ
     one.registers["valve"] = position
-    one.step(2, c=0)
+    one.step(3, c=0)
     one.writes["valve"].clear()
     one.step(3, c=1)
     return one.writes["valve"]
@@ -136,11 +136,53 @@ def test_local_does_not_undo_a_stay_or_a_commanded_safe(keys):
     assert choose_local_then_remote(one) == [0, 0, 0]
 
 
+@pytest.mark.parametrize("keys", [LOCAL, RESUME])
+def test_a_glitch_of_the_permit_is_no_operator(keys):
+    one = rig(pid(), valve=("loop", keys))
+    one.step(5, a=50, c=1)
+    one.controller.outputs["valve"].was_down("an hour")
+    for _ in range(10):
+        one.step(30, c=1)
+        one.step(c=0)
+    assert one.mode_of("valve") == "safe"
+
+
+def on_its_way(mode):
+    one = rig(pid(integral_time="1h"), cycle="100ms", valve=("loop", LOCAL))
+    one.registers["valve"] = 40.0
+    one.step(150, a=50, c=1)
+    one.mode("valve", mode)
+    one.set(*{"manual": ("valve", 60), "auto": ("loop.setpoint", 60)}[mode])
+    one.step(10)
+    return one
+
+
+@pytest.mark.parametrize("mode", ["manual", "auto"])
+@pytest.mark.parametrize("status", [READ, WRITTEN])
+@pytest.mark.parametrize(("samples", "ends_at"), [(1, 60), (9, 60), (12, 42.2)])
+def test_a_move_goes_on_after_a_glitch_of_the_permit_but_not_after_local(mode, status, samples, ends_at):
+    one = on_its_way(mode)
+    one.step(c=0)
+    one.status["valve"] = status
+    one.step(samples - 1)
+    one.step(120, c=1)
+    assert one.registers["valve"] == pytest.approx(ends_at, abs=0.3)
+
+
+def test_a_loop_starts_from_where_the_plc_put_the_valve_however_briefly_it_had_it():
+    one = on_its_way("auto")
+    one.step(c=0)
+    one.registers["valve"], one.status["valve"] = 20.0, READ
+    one.step(2)
+    one.step(120, c=1)
+    assert one.registers["valve"] == pytest.approx(20, abs=0.3)
+
+
 def test_a_resume_counts_its_delay_in_local_too():
     one = tripped(RESUME + '\nrecovery_delay = "20s"')
     one.step(10, b=0)
     assert choose_local_then_remote(one) == [0, 0, 0]
-    one.step(4, c=0)
+    one.step(3, c=0)
     assert one.mode_of("valve") == "safe"
     one.step(2)
     assert choose_local_then_remote(one) == [40, 40, 40]
@@ -200,13 +242,15 @@ def test_a_setpoint_does_not_wind_up_behind_a_saturated_inner_loop(condition):
 @pytest.mark.parametrize("supply", [30, 0])
 def test_above_a_plc_a_readback_is_enough_against_windup(supply):
     explicit = overshoot_after_saturation('no_raise_when = "c"', supply)
-    assert overshoot_after_saturation('permit = "d"', supply) < explicit + 1
+    assert overshoot_after_saturation('permit = "d"\nunit = "t/h"', supply) < explicit + 1
 
 
 @pytest.mark.parametrize("shown", [0, 30, 100])
-@pytest.mark.parametrize(("keys", "error"), [("", -5), ('unit = "%"', -5), ('unit = "%"', 5), ("", 0)])
-def test_a_failed_readback_moves_nothing_and_holds_back_no_valve_and_no_move_to_safe(shown, keys, error):
-    plain, failed = (rig(pid(), valve=("loop", f'permit = "c"\nreadback = "b"\n{keys}')) for _ in "12")
+@pytest.mark.parametrize(("unit", "error"), [("t/h", -5), ("t/h", 0), ("%", -5), ("%", 5), ("", 5)])
+def test_a_failed_readback_moves_nothing_and_holds_back_no_valve_and_no_move_to_safe(shown, unit, error):
+    plain, failed = (
+        rig(pid(), valve=("loop", f'permit = "c"\nreadback = "b"\nunit = "{unit}"')) for _ in "12"
+    )
     for one in (plain, failed):
         one.registers["valve"] = 50.0
         for second in range(40):
@@ -216,7 +260,7 @@ def test_a_failed_readback_moves_nothing_and_holds_back_no_valve_and_no_move_to_
 
 
 def test_a_lagging_readback_leaves_the_proportional_action_and_raises_its_alarm():
-    one = rig(pid(), valve=("loop", 'permit = "c"\nreadback = "b"'))
+    one = rig(pid(), valve=("loop", 'permit = "c"\nreadback = "b"\nunit = "t/h"'))
     one.registers["valve"] = 50.0
     one.step(5, a=50, b=50, c=1)
     one.step(300, a=40)

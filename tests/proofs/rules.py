@@ -12,6 +12,7 @@ from tests.proofs.design import CYCLE_S, HOLD_TRIPS_TO, INTERLOCKS, STALE_AFTER_
 
 START_GRACE_S = max(STALE_AFTER_S, 3 * CYCLE_S + TIMEOUT_S)
 SLACK = 1e-6
+GLITCH_S = 1.0  # A permit that is false for less has handed nothing over.
 MOVES = {"auto": "moves in auto", "manual": "moves in manual"}
 
 AUTO_IN_LOCAL = "auto, if the PLC's operator chooses local"
@@ -106,6 +107,7 @@ class Watch:
         self.doubted = False  # Its transmitter stands in for its register, and is not to be believed.
         self.moved = False  # Written since it became live, so that a crash must not leave it there.
         self.situation = None
+        self.withdrawn_s = None  # When the permit went, while that may still be a glitch.
         self._afresh()
 
     def _afresh(self):
@@ -170,6 +172,8 @@ class Watch:
         self.is_settled = is_repeated and mode == self.mode and not self._is_timing()
 
     def _is_timing(self):
+        if self.withdrawn_s is not None:
+            return True
         if self.mode == "safe":
             return self.resumes_to != {None}
         if self.mode == "shadow" or not self.permitted:
@@ -195,13 +199,12 @@ class Watch:
             if verb == "mode":
                 was_doubted = self.doubted
             self._locate(seen)
-        if permitted != self.permitted:
-            self._take_permit(permitted)
+        self._follow_permit(permitted, seen.time_s)
 
         if self.mode == "shadow" or not permitted:
             self._require(isnan(seen.demand), "nothing is written in shadow or without a permit")
             if self.mode == "safe":
-                self._check_resuming(seen, is_known=not isnan(permit))
+                self._check_resuming(seen, is_known=not isnan(permit) and self.withdrawn_s is None)
             self._require(seen.mode == self.mode, "a mode changes only for a reason")
         elif closing:
             self._check_mode(seen)
@@ -220,7 +223,7 @@ class Watch:
             self.excused_until_s = -inf
         self.last_demand, self.last_time_s = seen.demand, seen.time_s
         self.was_acknowledged = seen.acknowledged
-        if self.mode == "shadow" or not self.permitted:
+        if self.mode == "shadow" or (not self.permitted and self.withdrawn_s is None):
             self.sent = self.confirmed = nan
         else:
             self.sent = self.sent if isnan(seen.demand) else seen.demand
@@ -245,11 +248,18 @@ class Watch:
         within = (valve.high - valve.low) / 10
         return isnan(self.sent) or min(ends) - within <= shown <= max(ends) + within
 
-    def _take_permit(self, permitted):
+    def _follow_permit(self, permitted, time_s):
+        if self.withdrawn_s is not None and time_s >= self.withdrawn_s + GLITCH_S - SLACK:
+            self.withdrawn_s = self.target = None
+        if permitted != self.permitted:
+            self._take_permit(permitted, time_s)
+
+    def _take_permit(self, permitted, time_s=None):
         self.permitted, self.moved, self.recorded, self.driving = permitted, False, False, False
-        clear = self.may_resume
+        self.withdrawn_s = None if permitted else time_s
+        kept = self.may_resume, self.target
         self._afresh()
-        self.may_resume = clear
+        self.may_resume, self.target = kept
 
     def _has_fault(self, seen, mode, writes_count=True):
         lost = isnan(self.readback) and not (self.driving and seen.acknowledged)
@@ -310,7 +320,7 @@ class Watch:
         self._afresh()
 
     def _check_resuming(self, seen, is_known=True):
-        """`is_known` is false while a permit that was withdrawn cannot be read."""
+        """`is_known` is false while a permit that was withdrawn cannot be read, or may be a glitch."""
         delay_s = self.valve.recovery_delay_s
         modes = {"auto" if mode == AUTO_IN_LOCAL else mode for mode in self.resumes_to - {None}}
         barred = {None, AUTO_IN_LOCAL} if self.permitted else {None} if is_known else self.resumes_to

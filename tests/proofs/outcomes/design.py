@@ -157,8 +157,6 @@ class Design:
             "device": "rio",
             "register": f"holding:{VALVE_REGISTER}",
             "scale": 0.01,
-            # As the manual says. Without it, this would be a setpoint whose inner loop can saturate.
-            "unit": "%" if {"position", "remote"} <= self.signals.keys() else None,
             "source": source,
             "limits": list(self.limits),
             "max_rate": self.max_rate,
