@@ -41,6 +41,8 @@ class Swings:
         self.sizes = [*self.sizes[1 - SWINGS :], abs(self.extreme - self.turn)]
         self.lengths = [*self.lengths[1 - SWINGS :], self.periods]
         self.direction, self.turn, self.extreme, self.periods = -self.direction, self.extreme, value, 0
+        if len(self.sizes) == 1:
+            self.turn = nan  # Watching may have begun within a swing, and then a steady one seems to grow.
         return True
 
     def is_steady(self, threshold: float, longest: float) -> bool:

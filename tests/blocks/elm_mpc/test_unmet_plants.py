@@ -133,6 +133,21 @@ def test_sensor_noise_is_not_fitted_as_a_curve(folder_of):
     ) == pytest.approx(1)
 
 
+@pytest.mark.parametrize("size", [2.5, 4])
+@pytest.mark.parametrize("period", [1.0, 1.1])
+def test_a_load_that_cycles_steadily_is_no_growing_oscillation(trial_of, period, size):
+    trial = trial_of("sticky_loop")
+    (loop,), period_s = trial.loops, period * trial.case.baseline.response_s
+
+    def cycle_the_load(bench):
+        share = size * np.sin(2 * np.pi * bench.time_s / period_s)
+        bench.plant.disturbance[f"{loop.valve}_load"] = share * loop.amplitude
+
+    for _ in range(8):
+        trial.hold(cycle_the_load)
+    assert not trial.score(8).hand_overs
+
+
 def test_it_backs_off_from_an_oscillation_and_stays_in_control(trial_of):
     trial = trial_of("four_lags", learning="frozen")
     trial.bench.plant.disturbance["gain_factor"] = 2.5
