@@ -20,6 +20,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks._newcomer import Trial, bench_for, mpc_overrides, train
 from benchmarks.table import show
+from edgectl.blocks.elm_mpc.tuning import WEIGHTS
 from edgectl.errors import EdgectlError
 from hil.plants.library import FIRST_SEED_SET_ASIDE, development, library_plant, set_aside
 from hil.plants.library.baseline import Pi
@@ -62,13 +63,13 @@ def ratios(own, pi):
 
 
 def optimised_pi(plant, seed, pi):
-    """The least ½ ln(setpoint IAE) + ½ ln(load IAE) + 0.3 ln(travel), on the very run that is scored."""
+    """The least of the cost for which elm_mpc tunes itself, on the very run that is scored."""
     rule, best = np.array(plant.case.baseline.tunings), [inf, {}]
 
     def cost(changes):
         tunings = tuple(Pi(*row) for row in (rule * np.exp(changes.reshape(-1, 2).clip(-5, 5))).tolist())
         found = ratios(control(Trial(bench_for(plant, seed, tunings=tunings))), pi)
-        value = 0.5 * log(found["setpoint"] * found["load"]) + 0.3 * log(found["travel"])
+        value = np.log([found["setpoint"], found["load"], found["travel"]]) @ WEIGHTS
         if value < best[0]:
             best[:] = value, found
         return value
