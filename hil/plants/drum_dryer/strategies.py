@@ -45,6 +45,8 @@ PI_RANGES = {
     "blocks.load_delayed.time": (3, 250),
     "blocks.load_shaped.time": (5, 300),
     "blocks.load_shaped.lead": (0, 200),
+    "blocks.supply_gain.value": (0, 2),
+    "blocks.supply_shaped.time": (3, 120),
 }
 MPC_RANGES = {
     "blocks.mpc.controlled.moisture.tolerance": (0.02, 0.3),
