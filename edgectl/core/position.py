@@ -12,6 +12,8 @@ from firmware_io.quality import ALTERED, BAD, GOOD, READ, STALE, WRITTEN
 PLAUSIBLE_PERCENT = (-25.0, 125.0)
 CALM_TO_CLEAR_S = 2.0
 LEAD_S = 1.0
+# Our own writes hide most of another master's, so many verifications in a row can miss it.
+SUSPICION_S = 30.0
 
 
 class PositionCheck:
@@ -26,6 +28,7 @@ class PositionCheck:
         last_followed="last_followed",
         deviation="deviation",
         deviating="deviating",
+        suspicion_s="suspicion_s",
     )
 
     def __init__(self, settings: OutputSettings, wiring: Wiring, trip_values: Iterable[float | None]) -> None:
@@ -52,6 +55,7 @@ class PositionCheck:
         """Something else may have had the valve."""
         self.last_demand = self.last_acknowledged = nan
         self.deviating = False
+        self.suspicion_s = 0.0  # For so much longer, the alarm stands for a register that was altered.
         self.deviation.reset()
 
     def _plausible_range(self) -> tuple[float, float]:
@@ -137,17 +141,23 @@ class PositionCheck:
         if status & WRITTEN:
             self.last_acknowledged = self.table.values[self.index]
         if status & ALTERED:
+            self.suspicion_s = SUSPICION_S
             self.alarm.switch(self._alteration())
         elif self.doubt:
             self.alarm.switch(f"{self.name} has no starting point: {self.doubt}")
         elif status & WRITTEN and (self.readback >= 0 or self.alarm.reason):
-            self.alarm.switch(self._deviation(dt_s) if self.readback >= 0 else None)
+            self.suspicion_s -= dt_s
+            deviation = self._deviation(dt_s) if self.readback >= 0 else None
+            self.alarm.switch(deviation or (self._suspicion() if self.suspicion_s > 0 else None))
+
+    def _suspicion(self) -> str:
+        return f"{self.name}'s register has not always kept what was written"
 
     def _alteration(self) -> str:
-        """The alarm stands until several reads in a row agree, so the last one may."""
+        """It counts as altered until several reads in a row agree, so the last one may."""
         held = self.table.values[self.index]
         if abs(held - self.last_demand) <= self.settings.tolerance:
-            return f"{self.name}'s register has not always kept what was written"
+            return self._suspicion()
         return f"{self.name} was sent to {self.last_demand:.4g}, but its register holds {held:.4g}"
 
     def _deviation(self, dt_s: float) -> str | None:

@@ -305,6 +305,16 @@ def test_the_alarm_never_says_that_a_register_wrongly_holds_what_was_sent():
     assert "has not always kept" in tank.controller.outputs["valve"].check.alarm.message
 
 
+def test_the_alarm_stands_while_another_master_is_caught_only_now_and_then():
+    tank = running()
+    for _ in range(3):
+        tank.registers["valve"], tank.status["valve"] = 90.0, WRITTEN | ALTERED
+        tank.step(250)
+    assert [event.state for event in tank.events if event.name == "valve.not_following"] == ["active"]
+    tank.step(60)
+    assert tank.alarms()["valve.not_following"] != "active"
+
+
 def test_a_lost_permit_is_a_fault_and_interlocks_still_act():
     tank = running(permit="other")
     tank.step(5, other=None, wanted=70.0)

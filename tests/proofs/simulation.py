@@ -358,7 +358,8 @@ class Simulation:
         # These alarms are meant to outlast their causes.
         lasting = {"overrun", "system.recovery"} if self.started_on_an_edit else {"overrun"}
         alarms = [alarm for alarm in self.ask("status")["alarms"] if alarm["name"] not in lasting]
-        alarms = [alarm for alarm in alarms if "keeps losing" not in alarm["message"]]
+        lingering = ("keeps losing", "has not always kept")
+        alarms = [alarm for alarm in alarms if not any(words in alarm["message"] for words in lingering)]
         # These sensors have no noise, so after a long burst of forced readings they truly go flat.
         alarms = [alarm for alarm in alarms if not alarm["name"].endswith(".frozen")]
         standing = [alarm for alarm in alarms if alarm["state"] in ("active", "acknowledged")]
