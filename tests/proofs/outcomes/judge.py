@@ -181,7 +181,7 @@ class Judge:
                 fault.was_named, self._insisted = True, self._written
             if fault.was_named or fault.ended_s < inf or self.run.time_s - fault.began_s <= fault.notice_s:
                 continue
-            if fault.must_alarm and not self._any(faults.Wrong | faults.Freeze, signal=fault.signal):
+            if fault.must_alarm and not self._is_masked(fault):
                 raise ComplaintError("a lasting fault has no alarm", fault)
             off = abs(valve - self.twin.valve[self.tank.tick])
             if (
@@ -193,9 +193,15 @@ class Judge:
             ):
                 raise ComplaintError("a frozen sensor has no alarm", f"{fault}, and the valve is at {valve}")
 
+    def _is_masked(self, fault):
+        """A wrong value can stand in for a missing one."""
+        return self._any(faults.Wrong | faults.Freeze, signal=fault.signal)
+
     def _is_hidden(self, fault, valve):
         """The time to notice a fault begins when there is something to see."""
         if not self.run.is_running or (fault.signal and self._any(faults.DeviceFault)):
+            return True
+        if fault.must_alarm and self._is_masked(fault):
             return True
         is_harmless = isinstance(fault, faults.KeepsNothing) and abs(valve - self._written) <= NEAR
         # An alarm that has cleared again may have been about another fault of the same device.
