@@ -144,7 +144,7 @@ def test_solve_fails_where_the_model_gives_no_number():
 
 def test_a_classifiers_labels_come_out_as_written_and_stay_text():
     shown = edgectl("train pnn data.csv --target 等级 --inputs 蒸汽<b> -o m.onnx").stdout
-    assert "commonest" in shown
+    assert "the most common class" in shown
     assert "confusion matrix" in Path("m.html").read_text(encoding="utf-8")
     edgectl("predict m.onnx data.csv -o out.csv")
     assert {row["等级"] for row in written("out.csv")} == {"", "01", "'=1+1"}

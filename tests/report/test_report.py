@@ -396,6 +396,7 @@ def test_two_kills_are_two_crashes_and_a_third_ends_the_record(station, monkeypa
         eventually(lambda run=run: any(event.run == run for event in Reader(station.state_dir).events()))
         station.kill()
     monkeypatch.setattr(interruptions, "SILENT_AFTER_S", 0.0)
+    monkeypatch.setattr(interruptions, "SILENT_AFTER_CYCLES", 0)
     figures = json.loads(station.cli("report", "--json").stdout)
     assert ("fail", "The controller crashed or lost power 2 times.") in headlines(figures)
     assert figures["interruptions"]["silent_from_s"] and figures["conclusion"]["level"] == "fail"
