@@ -359,7 +359,7 @@ def test_a_faceplate_says_who_has_the_valve_and_which_setpoint_counts(site):
     bench, page = VirtualBench(find_plant("sugar_pan")(1)), site.page
     bench.run(7000, each_cycle=lambda _: bench.panel.state("boiler") == "in control")
     bench.panel.set("boiler.level.setpoint", 99)
-    bench.run(1500)
+    bench.run(4000, each_cycle=lambda _: bench.panel["tank_level"] > 73)
     with closing(Published(bench.controller, bench.frame, site.broker)):
         page.goto(f"{site.url}#/pan1")
         page.get_by_role("button", name="Tank level").tap()
@@ -367,7 +367,7 @@ def test_a_faceplate_says_who_has_the_valve_and_which_setpoint_counts(site):
         expect(loop).to_contain_text("Not in control: Adaptive predictive control has the valve")
         expect(loop).to_contain_text(re.compile("in use, of Adaptive predictive control99.0.*not in use60.0"))
         expect(page.locator(".planner .variable", has_text="Tank level")).to_contain_text(
-            "its high limit, 81.0"
+            "its high limit, 75.0"
         )
         expect(page.locator(".planner .plan")).to_have_count(5)
         loop.locator(".inactive .control").tap()

@@ -179,6 +179,8 @@ class Judge:
                 fault.began_s = self.run.time_s
             if not fault.was_named and self._is_named(fault.names):
                 fault.was_named, self._insisted = True, self._written
+            if isinstance(fault, faults.KeepsNothing) and self._is_named(["always"]):
+                self._insisted = self._written  # "Has not always kept" is about the past, and no verdict yet.
             if fault.was_named or fault.ended_s < inf or self.run.time_s - fault.began_s <= fault.notice_s:
                 continue
             if fault.must_alarm and not self._is_masked(fault):
