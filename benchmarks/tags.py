@@ -31,7 +31,7 @@ def variant(folder, table, line):
 
 def main():
     rows = []
-    for tags, cycle_s, duration_s in ((1_000, 0.1, 5.0), (10_000, 0.5, 8.0)):
+    for tags, cycle_s, duration_s in ((1_000, 0.1, 5.0), (1_000, 0.2, 8.0), (10_000, 0.5, 8.0)):
         with workplace() as (folder, broker), devices(1, tags, 0.0) as field:
             write_job(folder, field.ports, tags, cycle_s, broker.port, controls=False)
             contenders = commands(folder) | {
@@ -40,9 +40,9 @@ def main():
             contenders["edgectl, max_pending = 16"] = variant(folder, "devices.d0", "max_pending = 16")
             contenders["edgectl, with Sparkplug too"] = variant(folder, "mqtt", 'sparkplug.group = "mill"')
             figures = compare(contenders, field, duration_s, rounds=2)
-        ours = figures["edgectl"].cpu_us
+        case, ours = f"{tags:,} every {cycle_s} s", figures["edgectl"].cpu_us
         rows += [
-            [tags, name, one.cpu_us / tags, one.cpu_us / ours, one.memory_mib, one.start_s]
+            [case, name, one.cpu_us / tags, one.cpu_us / ours, one.memory_mib, one.start_s]
             for name, one in figures.items()
         ]
     show("Polled and published", ["Tags", "", "CPU ms per 1,000", "Times edgectl's", "MiB", "Start s"], rows)
