@@ -58,7 +58,7 @@ class Judge:
         self._steering = [(name, signal) for name, signal in design.signals.items() if signal.gain]
         self.mode, self.alarms = "auto", {}
         self._valve = self._written = self._written_before = self._insisted = 40.0
-        self._written_s = 0.0
+        self._written_s, self._was_told = 0.0, False
         self._since = {}  # When each thing that may only last so long began.
         self._caused_s = {}  # For each alarm, when it last had a cause.
         self.calm_s = 0.0  # For how long the plant has been just like its twin.
@@ -178,9 +178,7 @@ class Judge:
             if fault.ended_s == inf and self._is_hidden(fault, valve):
                 fault.began_s = self.run.time_s
             if not fault.was_named and self._is_named(fault.names):
-                fault.was_named, self._insisted = True, self._written
-            if isinstance(fault, faults.KeepsNothing) and self._is_named(["always"]):
-                self._insisted = self._written  # "Has not always kept" is about the past, and no verdict yet.
+                fault.was_named = True
             if fault.was_named or fault.ended_s < inf or self.run.time_s - fault.began_s <= fault.notice_s:
                 continue
             if fault.must_alarm and not self._is_masked(fault):
@@ -305,9 +303,17 @@ class Judge:
             raise ComplaintError(
                 "auto is not given back", f"{output}, with {self.unit.raw / 100} in the register"
             )
+        self._note_a_dead_register()
         self._check_the_value_shown(output)
         self._check_that_alarms_end()
         self._check_the_heartbeat()
+
+    def _note_a_dead_register(self):
+        """Another alarm may name its device, but only this one shows that the controller has noticed."""
+        is_told = {"register", "holds"} <= self.alarms.get(f"{VALVE}.not_following", set())
+        if is_told and not self._was_told:
+            self._insisted = self._written
+        self._was_told = is_told
 
     def _check_that_alarms_end(self):
         now_s = self.run.time_s
