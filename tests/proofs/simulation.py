@@ -354,6 +354,9 @@ class Simulation:
             if cycle in (100, 150):
                 for valve in self.design.valves:
                     self.send("mode", {valve.name: "auto"})
+            for watch in self.watches if cycle == 125 else ():
+                if watch.doubted and watch.mode == "manual":  # It waits for the operator's value.
+                    self.send("set", {watch.valve.name: watch.valve.high})
             self.cycle()
         # These alarms are meant to outlast their causes.
         lasting = {"overrun", "system.recovery"} if self.started_on_an_edit else {"overrun"}
