@@ -123,7 +123,7 @@ class Judge:
         self._kick *= self._kick_fading
         for name, signal in self._steering:
             error, reading = self.tank.errors[name], self.tank.readings.get(name)
-            if reading is not None and self._any(faults.Lossy):
+            if reading is not None and self._any(faults.Lossy | faults.Slow):
                 error = abs(reading - self.tank.true[name])  # One that is a few cycles old is still good.
             if error:
                 move = signal.gain * error
