@@ -285,7 +285,8 @@ class Pid(Block):
             if dt_s > tick.dt_s:
                 feedback, reached = self.feedback_before_gap
             self._integrate(feedback, reached, feedforward, dt_s)
-            self.last_reached = reached
+            if reached == reached:  # While it waits for its valve, that is where it was.
+                self.last_reached = reached
             self.reset -= self.start_gain * correction
             if self.needs_history:
                 self.reset += (self.last_gain - gain) * minmod(self.last_action, error)

@@ -169,6 +169,18 @@ def test_a_move_goes_on_after_a_glitch_of_the_permit_but_not_after_local(mode, s
     assert one.registers["valve"] == pytest.approx(ends_at, abs=0.3)
 
 
+@pytest.mark.parametrize("samples", [8, 9, 10, 11])
+def test_a_glitch_in_the_pv_as_a_short_local_ends_is_not_kept(samples):
+    one = rig(pid(integral_time="1h"), cycle="100ms", valve=("loop", LOCAL))
+    one.registers["valve"] = 40.0
+    one.step(150, a=50, c=1)
+    one.step(samples, c=0)
+    one.step(2, a=70)
+    one.step(3, c=1)
+    one.step(200, a=50)
+    assert one.registers["valve"] == pytest.approx(40, abs=0.5)
+
+
 def test_a_loop_starts_from_where_the_plc_put_the_valve_however_briefly_it_had_it():
     one = on_its_way("auto")
     one.step(c=0)
