@@ -101,7 +101,7 @@ class Publisher(Service):
                 except Exception as error:  # Whatever went wrong, the valves come first.
                     feed.fail(repr(error))
                 if feed.connection.client and feed.connection.client.want_write():
-                    self.due_s, self.tolerance_s = monotonic(), 0.0
+                    self.due_s, self.tolerance_s = min(self.due_s, monotonic()), 0.0
 
     def work(self, now_s: float, next_cycle_s: float) -> float:
         if not self._feeds:

@@ -151,7 +151,7 @@ class Soak:
             faults = [name for name in standing if name.startswith(("device.", "system."))]
             return mqtt["connected"] and not mqtt["backfilling"] and not faults
 
-        eventually(recovered, 900)  # A backfill runs in the slack, and these cycles leave almost none.
+        eventually(recovered, 120)
         # A client's thread and socket outlive its answer, and the thread that reads missed events from the
         # journal waits a second for it. What leaks is there at every look.
         process = Path(f"/proc/{self.daemon.process.pid}")

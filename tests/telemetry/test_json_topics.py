@@ -176,6 +176,26 @@ def test_the_broker_is_not_blamed_for_the_daemons_own_stall(station, mosquitto, 
         assert daemon._publisher.problem is None
 
 
+def test_a_lost_broker_is_noticed_by_a_daemon_whose_cycles_leave_no_slack(station, mosquitto):
+    publish_to(station, mosquitto.url)
+    with closing(Daemon(station.path, station.state_dir)) as daemon:
+
+        def is_connected(cycles):
+            for _ in range(cycles):
+                daemon.cycle()
+                time.sleep(max(daemon.clock.due_s - daemon.clock.now(), 0))
+                daemon.rest()
+            return daemon.view.status()["mqtt"]["json"]["connected"]
+
+        daemon.start()
+        eventually(lambda: is_connected(20))
+        mosquitto.close()
+        for _ in range(3):  # Rows are left unsent before the publisher's next turn.
+            daemon.cycle()
+            time.sleep(0.02)
+        assert not is_connected(50)
+
+
 def test_what_a_strict_broker_refuses_is_alarmed_and_still_owed(station, program, tmp_path):
     rights = tmp_path / "rights"
     rights.write_text("topic read edgectl/#\n")
