@@ -20,7 +20,7 @@ from edgectl.core.controller import Controller
 from edgectl.core.frame import Frame, Result
 from edgectl.journal.chunks import compress
 from edgectl.journal.reader import Reader
-from edgectl.journal.writer import Journal
+from edgectl.journal.writer import QUEUE_BYTES, Journal
 from edgectl.runtime.realtime import SWITCH_INTERVAL_S
 from firmware_io.quality import GOOD, WRITTEN
 
@@ -170,6 +170,9 @@ def recorded(folder: Path, cycles: int) -> Path:
     folder.mkdir()
     with closing(plant.journal(folder)) as journal:
         for _ in range(cycles):
+            # A loop without pauses outruns the journal, which would drop cycles and leave fewer to replay.
+            while journal.backlog_bytes > QUEUE_BYTES // 2:
+                time.sleep(0.01)
             journal.record(plant.frame, plant.step())
     return folder
 
@@ -200,7 +203,7 @@ def main() -> None:
         # First, while this process is small.
         show(
             "Reading: 32 inputs and 8 loops at a 1 s cycle",
-            ["Job", "TimeSpan", *COST_HEADER],
+            ["Job", "Span", *COST_HEADER],
             reading(Path(name)),
         )
     header = ["Inputs", "Recorder", "Median µs", "p99 µs", "Next cycle late, p99 µs", "Bytes a cycle"]

@@ -14,6 +14,7 @@ from edgectl.config.source import ConfigSource
 from edgectl.learn import Table, Trained, train
 from edgectl.learn.methods.dynamics.method import Dynamics
 from hil.plant import Plant, Sensor, Valve
+from hil.plants.sugar_pan.people import WatchedPan
 from hil.virtual import VirtualBench
 
 # Outputs, valves, lags, horizon. The second has ten times the first's step responses.
@@ -148,12 +149,31 @@ def measure(outputs: int, valves: int, lags: int, horizon: int) -> list[object]:
     return [size, *map(float, times_us), training_s]
 
 
+def pan_row(seed: int) -> list[object]:
+    """One strike. The cycles that plan are those in which the block's next sample moves on."""
+    bench = VirtualBench(WatchedPan(seed))
+    bench.run(60)
+    block: Any = bench.controller.blocks["boiler"]
+    step_us, planning_us, others_us = time_steps(bench), [], []
+    while not bench.plant.finished:
+        due_s = block.due_s
+        bench.step()
+        if bench.panel.state("boiler") == "in control":
+            (others_us if block.due_s == due_s else planning_us).append(step_us[-1])
+    return [seed, *map(float, (*np.quantile(planning_us, [0.5, 0.99]), np.median(others_us)))]
+
+
 def main() -> None:
     trained_for(2, 2, 4)  # Loads the kernels.
     show(
         "Predictive control: a whole controller step that learns, predicts and plans",
         ["Outputs × valves", "Step, µs", "99th percentile", "Plan alone, µs", "OSQP plan, µs", "Training, s"],
         [measure(*size) for size in SIZES],
+    )
+    show(
+        "The sugar pan's whole controller step, while elm_mpc is in control",
+        ["Seed", "A cycle that plans, µs", "99th percentile", "Any other, µs"],
+        [pan_row(seed) for seed in (1, 2, 3)],
     )
 
 
