@@ -79,7 +79,8 @@ class QualityWatch(InputAlarms):
         findings = {
             name: "keeps losing its value"
             for name, dropouts in self.dropouts.items()
-            if dropouts.stands(time_s) and not self._has_lost_its_device(name)
+            if dropouts.stands(time_s, is_happening=name in self.due_s)
+            and not self._has_lost_its_device(name)
         }
         for name, due_s in self.due_s.items():
             if self._has_lost_its_device(name):

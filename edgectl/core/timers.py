@@ -60,5 +60,6 @@ class Chatter:
         self.count = self.count + 1 if time_s < self.until_s else 1
         self.until_s = time_s + max(quiet_s, self.LEAST_QUIET_S)
 
-    def stands(self, time_s: float) -> bool:
-        return self.count >= self.TIMES and time_s < self.until_s
+    def stands(self, time_s: float, *, is_happening: bool = False) -> bool:
+        """`is_happening` counts a time that is under way, and has not yet been noted."""
+        return self.count + is_happening >= self.TIMES and time_s < self.until_s

@@ -21,6 +21,8 @@ SETTLED_S = 1.0
 # The close must follow the reply within this time, and the new connection the close.
 MOMENT_S = 0.25
 CLOSES_TO_DECIDE = 2
+# Connections that break before they have settled are a fault if that goes on, with no quiet time between.
+FLAPPING_FOR_S, FLAPPING_QUIET_S = 8.0, 6.0
 
 
 def back_off_s(failures: int, first_s: float, longest_s: float) -> float:
@@ -72,6 +74,35 @@ class ClosingHabit:
         self._closes, self.is_due = 0, False
 
 
+class Flapping(Sleeper):
+    """Reports a connection that keeps breaking, as when two clients take turns at a device with one socket.
+
+    Each new connection works, so no device fails. But every break costs the valves a write.
+    """
+
+    def __init__(self, devices: list[Device], poller: Poller) -> None:
+        self._devices, self.poller = devices, poller
+        self._began_at = self._quiet_at = -inf
+        self.wake_at = inf
+        poller.timed.append(self)
+
+    def broke_early(self, now: float, reason: str) -> None:
+        if now >= self._quiet_at:
+            self._began_at = now
+        self._quiet_at = now + FLAPPING_QUIET_S
+        if now - self._began_at >= FLAPPING_FOR_S and self.wake_at == inf:
+            for device in self._devices:
+                device.note_fault(self, f"its connection keeps breaking: {reason}")
+            self.wake_by(self._quiet_at)
+
+    def wake(self, now: float) -> None:
+        if now < self._quiet_at:
+            self.wake_by(self._quiet_at)
+            return
+        for device in self._devices:
+            device.clear_fault(self)
+
+
 class Connection(Sleeper):
     """`may_idle` says that its devices speak only when asked, so that silence is no sign of a fault."""
 
@@ -82,6 +113,7 @@ class Connection(Sleeper):
         self._listener = listener
         self._may_idle, self._has_sent = may_idle, False
         self.closing = ClosingHabit()
+        self._flapping = Flapping(devices, poller)
         self.devices = devices
         self.poller = poller
         self.endpoint: Endpoint = devices[0].settings.endpoint
@@ -182,6 +214,8 @@ class Connection(Sleeper):
                 device.last_error = reason
             elif reason:
                 device.missed(reason)
+        if reason and worked and now - self._opened_at < SETTLED_S:
+            self._flapping.broke_early(now, reason)
         self._failures = 0 if worked else self._failures + 1
         self._open_later(now)
 

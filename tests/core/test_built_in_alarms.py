@@ -49,6 +49,14 @@ def test_an_input_that_is_bad_a_fifth_of_the_time_alarms():
     assert [event.state for event in one.events if event.name == "a.quality"] == ["active"]
 
 
+def test_the_fourth_dropout_alarms_as_it_begins_and_not_only_when_the_loop_can_act_again():
+    one = tank()
+    feed(one, ([math.nan] * 18 + [30.0] * 60) * 3)
+    assert not one.alarms()
+    feed(one, [math.nan] * 2)
+    assert "a.quality" in standing(one)
+
+
 def test_a_transmitter_that_updates_slower_than_it_is_polled_can_freeze():
     one = tank()
     feed(one, [value for value in noise(40, 0.3) for _ in range(20)])

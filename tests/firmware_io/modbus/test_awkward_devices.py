@@ -168,3 +168,26 @@ def test_units_that_die_together_cost_a_neighbour_one_timeout_each(field, scheme
         asked = [at for body, at in zip(peer.requests, peer.request_times, strict=True) if body[:4] == wanted]
         gaps_s = [after - before for before, after in zip(asked, [*asked[1:], field.clock()], strict=True)]
         assert max(gaps_s) < dying * 0.25 + 0.2
+
+
+def changes_with_hang_ups(field, every_s, for_s):
+    """Whether the device was well at each change, while it hangs up and for ten seconds after."""
+    peer, rig = field.one("modbus+tcp", {"x": "holding:20", "y": "input:0"}, VALVES, timeout="250ms")
+    rig.until_good()
+    rig.demand(a=1, b=2)
+    for _ in range(round(for_s / every_s)):
+        rig.run(every_s)
+        peer.wire.hang_up(reset=True)
+    rig.run(10)
+    return rig.changes
+
+
+def test_a_connection_that_keeps_breaking_is_reported_once_though_every_new_one_works(field):
+    changes = changes_with_hang_ups(field, every_s=0.5, for_s=20)
+    assert [ok for _, ok, _ in changes] == [True, False, True]
+    assert "its connection keeps breaking" in changes[1][2]
+
+
+@pytest.mark.parametrize(("every_s", "for_s"), [(0.5, 4), (2, 20)])
+def test_a_short_burst_of_hang_ups_or_a_regular_one_is_no_problem(field, every_s, for_s):
+    assert [ok for _, ok, _ in changes_with_hang_ups(field, every_s, for_s)] == [True]
