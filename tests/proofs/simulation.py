@@ -84,7 +84,8 @@ class Simulation:
         if path.name == STATE_FILE:
             self.text_on_disk = self.design.toml
         else:
-            self.checkpointed = (self.world.boot, self.world.now_s)
+            # It is as old as its contents, which may have waited through a stall to be written.
+            self.checkpointed = (self.world.boot, data["mark"]["uptime_s"])
         self.files[path] = data
 
     def start(self):
