@@ -252,7 +252,9 @@ class Output:
     def _interlock_faults(self, interlock: Interlock) -> list[Cause]:
         lead = f"interlock {interlock.name} cannot tell: "
         faults = [self._signal_fault(index, lead, interlock.value) for index in interlock.blind_signals()]
-        return faults or [Cause(f"{lead}its condition has no value", 0.0, interlock.value)]
+        if faults or interlock.tripping:
+            return faults
+        return [Cause(f"{lead}its condition has no value", 0.0, interlock.value)]
 
     def _signal_fault(self, index: int, lead: str, interlock_value: float | None = None) -> Cause:
         info, quality = self.table.infos[index], self.table.quality[index]

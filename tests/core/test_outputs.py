@@ -2,6 +2,7 @@ import math
 
 import pytest
 
+from edgectl.core.frame import UNRECORDED
 from edgectl.core.stored import decode, encode
 from firmware_io.quality import ALTERED, READ, RELINQUISHED, WRITTEN
 from tests.blocks.loops import config, pid
@@ -103,6 +104,16 @@ def test_an_interlock_with_no_answer_counts_as_a_fault():
     tank.step(20, level=1.0, wanted=50.0, other=1.0)
     tank.step(21, other=0.0)
     assert tank.mode_of("valve") == "safe"
+
+
+def test_a_true_interlock_does_not_use_up_the_fault_delay():
+    tank = running()
+    tank.status["valve"] = READ | UNRECORDED
+    tank.step(30, level=49.0)
+    tank.status["valve"] = READ
+    tank.step(level=20.0)
+    tank.step(15, wanted=None)
+    assert tank.mode_of("valve") == "auto"
 
 
 def test_failing_writes_trip_and_block_the_way_back():
