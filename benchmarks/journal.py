@@ -20,9 +20,10 @@ from edgectl.core.controller import Controller
 from edgectl.core.frame import Frame, Result
 from edgectl.journal.chunks import compress
 from edgectl.journal.reader import Reader
-from edgectl.journal.writer import QUEUE_BYTES, Journal
+from edgectl.journal.writer import Journal
 from edgectl.runtime.realtime import SWITCH_INTERVAL_S
 from firmware_io.quality import GOOD, WRITTEN
+from hil.sim.journal import BenchJournal, JournalFolder
 
 PACED_CYCLES, PERIOD_S = 1200, 0.002
 RECORDED_CYCLES = 8192
@@ -103,8 +104,7 @@ class Plant:
         self.demands = result.demands
         return result
 
-    def journal(self, folder: Path) -> Journal:
-        journal = Journal(folder, self.controller.config.journal, 1)
+    def begun(self, journal: Journal) -> Journal:
         journal.begin(self.controller, "start")
         return journal
 
@@ -129,7 +129,7 @@ def recording(tags: int) -> list[list[object]]:
     with TemporaryDirectory() as name, (Path(name) / "log.jsonl").open("w") as log:
         plant = Plant(tags)
         names = list(plant.controller.table.indices)
-        with closing(plant.journal(Path(name))) as journal:
+        with closing(plant.begun(Journal(Path(name), plant.controller.config.journal, 1))) as journal:
             ours = paced(plant, journal.record)
         size_bytes = (Path(name) / "journal.sqlite").stat().st_size
 
@@ -168,11 +168,10 @@ def lengthen(folder: Path, days: int) -> None:
 def recorded(folder: Path, cycles: int) -> Path:
     plant = Plant(32)
     folder.mkdir()
-    with closing(plant.journal(folder)) as journal:
+    # A loop without pauses outruns the daemon's journal, which would drop cycles and leave fewer to replay.
+    journal = BenchJournal(JournalFolder(folder, 0.0), plant.controller.config.journal)
+    with closing(plant.begun(journal)):
         for _ in range(cycles):
-            # A loop without pauses outruns the journal, which would drop cycles and leave fewer to replay.
-            while journal.backlog_bytes > QUEUE_BYTES // 2:
-                time.sleep(0.01)
             journal.record(plant.frame, plant.step())
     return folder
 
